@@ -1,0 +1,69 @@
+"""Every access to global memory, and the arguments that it goes through."""
+
+from dataclasses import dataclass
+
+from lowtune.lowering.analysis.dataflow import ATOMICS, LOADS, STORES, ancestors, is_loaded, sources
+from lowtune.lowering.ir import Op, Value
+from lowtune.lowering.site import Site
+
+# lowtune does not look inside these, so they read and write every pointer that they are given.
+OPAQUE = ("tt.call", "tt.elementwise_inline_asm", "tt.extern_elementwise")
+_OFFSETTING = ("tt.addptr", "tt.advance", "tt.make_tensor_ptr", "tt.make_tensor_descriptor")
+
+
+@dataclass(frozen=True)
+class Access:
+    op: Op
+    # Empty when the address does not come from a pointer argument.
+    arguments: frozenset[str]
+    reads: bool
+    writes: bool
+
+    @property
+    def label(self) -> str:
+        return " or ".join(sorted(self.arguments)) or "an unknown address"
+
+    @property
+    def mask(self) -> Value | None:
+        position = {"tt.load": 1, "tt.store": 2, "tt.atomic_rmw": 2}.get(self.op.name)
+        if position is None or position >= len(self.op.operands):
+            return None
+        return self.op.operands[position]
+
+
+def find_accesses(site: Site) -> list[Access]:
+    """The kernel's accesses, in printed order."""
+    accesses = []
+    for op in site.ttir.kernel.walk():
+        if op.name in LOADS + STORES + ATOMICS:
+            arguments = _pointer_arguments(site, op.operands[:1])
+            accesses.append(Access(op, arguments, op.name not in STORES, op.name not in LOADS))
+        elif op.name in OPAQUE and (arguments := _pointer_arguments(site, op.operands)):
+            accesses.append(Access(op, arguments, reads=True, writes=True))
+    return accesses
+
+
+def may_overlap(site: Site, first: Access, second: Access) -> bool:
+    places = site.facts.places
+    if not (first.arguments and second.arguments and first.arguments | second.arguments <= places.keys()):
+        return True
+    storages = {places[name][0] for name in first.arguments}
+    return any(places[name][0] in storages for name in second.arguments)
+
+
+def has_foreign_addresses(site: Site) -> bool:
+    """Whether the kernel makes a pointer from an integer that is not a pointer argument's address."""
+    return any(not _pointer_arguments(site, op.operands) for op in site.ttir.find("tt.int_to_ptr"))
+
+
+def _pointer_arguments(site: Site, values: list[Value]) -> frozenset[str]:
+    def towards_base(value: Value) -> list[Value]:
+        if is_loaded(value):
+            return []
+        return value.owner.operands[:1] if value.owner.name in _OFFSETTING else sources(value)
+
+    return frozenset(
+        site.argument_names[value]
+        for value in ancestors(values, towards_base)
+        if value in site.argument_names and site.ttir.argument_type(value).startswith("!tt.")
+    )

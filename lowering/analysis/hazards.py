@@ -1,0 +1,98 @@
+"""Reasons why loads must not move earlier, and why programs must not run in another order."""
+
+import math
+
+from lowtune.lowering.analysis.accesses import Access, find_accesses, may_overlap
+from lowtune.lowering.analysis.affine import Axis, Evaluator, Iteration
+from lowtune.lowering.analysis.dataflow import ATOMICS, depends_on_data
+from lowtune.lowering.ir import Op, Value
+from lowtune.lowering.ir_types import bit_width, pointee, tensor_types
+from lowtune.lowering.site import Site
+
+WAITING = "programs wait for each other"
+
+
+def pipelining_hazard(site: Site, loop: Op) -> str | None:
+    """Why a load in the loop might miss an earlier store if it were issued iterations ahead."""
+    accesses = find_accesses(site)
+    inside = [access for access in accesses if access.op.is_inside(loop)]
+    # Where programs signal each other, a store anywhere in the kernel can come between iterations.
+    signals = programs_wait(site) or any(access.op.name in ATOMICS and access.op.results for access in inside)
+    for load in (access for access in inside if access.reads and not access.writes):
+        for store in (access for access in (accesses if signals else inside) if access.writes):
+            if not may_overlap(site, load, store):
+                continue
+            if depends_on_data([load.op.operands[0], store.op.operands[0]]):
+                return f"an iteration may read what an earlier one wrote to {store.label}, at a data-dependent address"
+            in_order = store in inside and inside.index(load) < inside.index(store)
+            if signals or not (in_order and _moves_on_each_iteration(site, loop, load, store)):
+                return f"an iteration may read what an earlier store wrote to {store.label}"
+    return None
+
+
+def reordering_hazard(site: Site) -> str | None:
+    """Why the result, or finishing at all, might depend on the order in which programs start."""
+    if programs_wait(site):
+        return f"{WAITING}, so another order can deadlock"
+    if any("ctaid" in op.text or "clusterid" in op.text for op in site.ttir.find("tt.elementwise_inline_asm")):
+        return "inline assembly reads the hardware's program id"
+    accesses = find_accesses(site)
+    for store in (access for access in accesses if access.writes):
+        for load in (access for access in accesses if access.reads and not access.writes):
+            if may_overlap(site, load, store) and not _in_place(site, load, store):
+                return f"a program may read what another one writes to {store.label}"
+    return None
+
+
+def programs_wait(site: Site) -> bool:
+    """Whether a `while` loop polls memory: the way programs wait for a flag or a lock."""
+    loops = site.ttir.find("scf.while")
+    polls = any(op.name in ATOMICS or "isVolatile = true" in op.text for loop in loops for op in loop.walk())
+    accesses = find_accesses(site)
+    conditions = [loop.regions[0].ops[-1].operands[0] for loop in loops]
+    rereads = depends_on_data(conditions) and any(
+        load.reads and store.writes and load.op.is_inside(loop) and may_overlap(site, load, store)
+        for loop in loops
+        for load in accesses
+        for store in accesses
+    )
+    return polls or rereads or bool(site.options.get("launch_cooperative_grid"))
+
+
+def _in_place(site: Site, load: Access, store: Access) -> bool:
+    """Whether both go to the same addresses, which do not depend on loaded data."""
+    if (load.op.name, store.op.name) != ("tt.load", "tt.store"):
+        return False
+    read, written = load.op.operands[0], store.op.operands[0]
+    if depends_on_data([read, written]):
+        return False
+    evaluator = Evaluator(site)
+    form = evaluator.form(read)
+    same_type = load.op.types == store.op.types
+    return read is written or (same_type and form is not None and form == evaluator.form(written))
+
+
+def _moves_on_each_iteration(site: Site, loop: Op, load: Access, store: Access) -> bool:
+    """Whether an in-place update provably touches other bytes in each iteration."""
+    evaluator = Evaluator(site)
+    form = evaluator.form(load.op.operands[0])
+    element = pointee(load.op.types)
+    if form is None or element is None or not _in_place(site, load, store) or Iteration(loop) not in form.terms:
+        return False
+    if any(isinstance(term, Value) and (term.owner is loop or term.owner.is_inside(loop)) for term in form.terms):
+        return False
+    shape = next((tensor.shape for tensor in tensor_types(load.op.types)), ())
+    bounds = [evaluator.upper_bounds(access.mask, tuple(range(len(shape)))) for access in (load, store)]
+    trips = evaluator.trip_count(loop)
+    steps: list[tuple[int, float]] = [(abs(form.terms[Iteration(loop)]), math.inf if trips is None else trips)]
+    for axis, size in enumerate(shape):
+        used = min(size, max(bound.get(axis, size) for bound in bounds))
+        if used > 1 and Axis(axis) in form.terms:
+            steps.append((abs(form.terms[Axis(axis)]), used))
+    # As with the digits of a number: no two positions collide if each step clears all smaller ones.
+    span: float = bit_width(element) // 8
+    for step, count in sorted(steps):
+        if step < span:
+            return False
+        span += step * max(0, count - 1)
+    return True

@@ -1,0 +1,13 @@
+"""The errors that lowtune raises on purpose."""
+
+
+class LowtuneError(Exception):
+    """Something failed, and the message says what."""
+
+
+class InputError(LowtuneError):
+    """The user's input is wrong; the message names the cause and the cure."""
+
+
+class KnobRefused(LowtuneError):
+    """A knob does not apply to this kernel, or is not safe on it; the message is the reason."""

@@ -1,0 +1,282 @@
+"""Every use of Triton's private names. A new Triton release should touch only this module.
+
+Triton's own functions run here unchanged, but with stand-ins for some of their globals. Nothing
+is patched and no hook is set, so other threads and later compilations see stock Triton.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import hashlib
+import tempfile
+import types
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+from triton._C.libtriton import gluon_ir, ir
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, compiler
+from triton.runtime import jit
+
+from lowtune.lowering.errors import LowtuneError
+from lowtune.lowering.ir import Module
+from lowtune.lowering.pipeline import Pipeline
+from lowtune.lowering.targets import Target
+
+JITCallable = jit.JITCallable
+TensorWrapper = jit.TensorWrapper
+Planner = Callable[[Module], Pipeline]
+Bases = list[list[int]]
+
+
+@dataclass(frozen=True)
+class Specialization:
+    """A kernel with its argument types and options settled: all that Triton compiles from."""
+
+    kernel: Any
+    signature: Mapping[str, Any]
+    constexprs: Mapping[tuple[int, ...], Any]
+    attributes: Mapping[tuple[int, ...], Any]
+    options: Mapping[str, Any]
+
+
+def gpu_target(target: Target) -> Any:
+    if target.vendor == "nvidia":
+        return GPUTarget("cuda", int(target.arch[2:]), target.warp_size)
+    return GPUTarget("hip", target.arch, target.warp_size)
+
+
+def arch_of(gpu: Any) -> str:
+    return f"sm{gpu.arch}" if gpu.backend == "cuda" else str(gpu.arch)
+
+
+def specialize(kernel: Any, target: Target, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Specialization:
+    """Binds a launch's arguments as Triton's JIT does, for any target and with no GPU."""
+    backend = compiler.make_backend(gpu_target(target))
+    given = {**kwargs, "debug": kwargs.get("debug", kernel.debug) or triton.knobs.runtime.debug}
+    given.setdefault("enable_fp_fusion", triton.knobs.language.default_fp_fusion)
+    bound = jit.create_function_from_signature(kernel.signature, kernel.params, backend)(*args, **given)
+    # A capture from another vendor's GPU may carry options that this backend lacks.
+    known = vars(backend.parse_options(given)).keys() | kernel.arg_names
+    given = {name: value for name, value in given.items() if name in known}
+    options, signature, constexprs, attributes = kernel._pack_args(backend, given, *bound)
+    return Specialization(kernel, signature, constexprs, attributes, dict(vars(options)))
+
+
+def stock_ttir(specialization: Specialization, target: Target) -> Module:
+    """Runs only Triton's front end and first stage."""
+    gpu = gpu_target(target)
+    backend = compiler.make_backend(gpu)
+    options = backend.parse_options(dict(specialization.options))
+    context = _new_context(backend)
+    source = _source(specialization)
+    codegen = backend.get_codegen_implementation(options)
+    module = source.make_ir(gpu, options, codegen, backend.get_module_map(), context)
+    stages: dict[str, Any] = {}
+    backend.add_stages(stages, options, source.language)
+    return Module(str(stages["ttir"](module, {})))
+
+
+def compile_kernel(specialization: Specialization, target: Target, plan: Planner | None, key: str) -> Any:
+    """Triton's `CompiledKernel`. `key` must differ wherever the plan might: it enters the disk cache's key."""
+    source = _source(specialization)
+    build = compiler.compile
+    if plan is not None:
+        salted = hashlib.sha256((source.hash() + key).encode()).hexdigest()
+        source.hash = lambda: salted
+        build = _with_globals(build, make_backend=lambda gpu: _steered_backend(gpu, plan))
+    return build(source, target=gpu_target(target), options=dict(specialization.options))
+
+
+def with_compiler(kernel: Any, build: Callable[[Specialization], Any]) -> Any:
+    """A twin of a JIT function, with a memory cache of its own, that compiles through `build`."""
+    twin = copy.copy(kernel)
+
+    def compile_source(source: Any, *, options: Mapping[str, Any], **_: Any) -> Any:
+        return build(Specialization(kernel, source.signature, source.constants, source.attrs, options))
+
+    def create_binder() -> Any:
+        caches = twin.create_binder()
+        twin.compile = compile_source
+        return caches
+
+    twin.device_caches = defaultdict(create_binder)
+    return twin
+
+
+def jit_options(kernel: Any) -> dict[str, Any]:
+    """The arguments of `triton.jit` that shape the binary."""
+    names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+    return {name: getattr(kernel, name) for name in names} if isinstance(kernel, triton.JITFunction) else {}
+
+
+def restore_source(function: Any, source: str) -> None:
+    function._unsafe_update_src(source)
+
+
+def linear_bases(module: Module, tensor_type: str, target: Target) -> dict[str, Bases]:
+    """Where each bit of the register, lane, warp and block index points, by Triton's layout algebra."""
+    layouts = [f"{name} = {text}" for name, text in module.aliases.items() if not name.startswith("#loc")]
+    probe = f"tt.func public @probe(%x: {tensor_type}) {{\ntt.return\n}}"
+    context = _new_context(compiler.make_backend(gpu_target(target)))
+    parsed = _parse("\n".join([*layouts, module.root.text, probe, "}"]), context)
+    builder = gluon_ir.GluonOpBuilder(context)
+    tensor = parsed.get_function("probe").args(0)
+    layout = builder.get_gluon_layout_from_tensor(tensor)._to_ir(builder)
+    shape = [int(size) for size in tensor_type[len("tensor<") :].split("x") if size.isdigit()]
+    linear = builder.to_linear_layout(layout, shape)
+    return {
+        "register": linear.reg_bases,
+        "lane": linear.lane_bases,
+        "warp": linear.warp_bases,
+        "block": linear.block_bases,
+    }
+
+
+def _source(specialization: Specialization) -> Any:
+    return ASTSource(
+        specialization.kernel, specialization.signature, specialization.constexprs, specialization.attributes
+    )
+
+
+def _new_context(backend: Any) -> Any:
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    return context
+
+
+def _parse(text: str, context: Any) -> Any:
+    with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        module = ir.parse_mlir_module(file.name, context)
+    module.context = context
+    return module
+
+
+def _with_globals(function: Any, **stand_ins: Any) -> Any:
+    scope = {**function.__globals__, **stand_ins}
+    return types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
+
+
+def _steered_backend(gpu: Any, plan: Planner) -> Any:
+    backend = compiler.make_backend(gpu)
+    make_ttir, make_ttgir, make_llir = backend.make_ttir, backend.make_ttgir, backend.make_llir
+    pipeline = Pipeline()
+
+    def steered_ttir(module: Any, *rest: Any) -> Any:
+        nonlocal pipeline
+        module = make_ttir(module, *rest)
+        view = Module(str(module))
+        pipeline = plan(view)
+        if not pipeline.ttir:
+            return module
+        for edit in pipeline.ttir:
+            edit(view)
+        # A second run folds what the edits made constant.
+        return make_ttir(_parse(str(view), module.context), *rest)
+
+    def steered_ttgir(module: Any, *rest: Any) -> Any:
+        segments = _Segments(module, pipeline)
+        _with_globals(make_ttgir, **segments.stand_ins(make_ttgir.__globals__))(segments, *rest)
+        return segments.finish()
+
+    def steered_llir(*arguments: Any) -> str:
+        return functools.reduce(lambda text, edit: edit(text), pipeline.llir, str(make_llir(*arguments)))
+
+    backend.make_ttir, backend.make_ttgir, backend.make_llir = steered_ttir, steered_ttgir, steered_llir
+    return backend
+
+
+class _Overlay:
+    """An object with some attributes replaced."""
+
+    def __init__(self, real: Any, **replaced: Any) -> None:
+        self._real = real
+        vars(self).update(replaced)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+
+class _PassQueue:
+    """Stands in for a pass manager: it notes the passes, so that they can run in segments."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self.passes: list[tuple[str, Callable[[Any], None]]] = []
+
+    def enable_debug(self) -> bool:
+        return bool(ir.pass_manager(self._context).enable_debug())
+
+    def run(self, segments: _Segments, name: str) -> None:
+        segments.run(self.passes, name)
+
+
+class _PassRecorder:
+    """Stands in for a tree of bindings such as `passes.ttgpuir`."""
+
+    def __init__(self, real: Any, name: str = "") -> None:
+        self._real, self._name = real, name
+
+    def __getattr__(self, name: str) -> _PassRecorder:
+        return _PassRecorder(getattr(self._real, name), name.removeprefix("add_"))
+
+    def __call__(self, *args: Any) -> Any:
+        if not (args and isinstance(args[0], _PassQueue)):
+            return self._real(*args)
+        return args[0].passes.append((self._name, lambda manager: self._real(manager, *args[1:])))
+
+
+class _Segments:
+    """Stands in for the module inside `make_ttgir`, since each rewrite replaces the real one."""
+
+    def __init__(self, module: Any, pipeline: Pipeline) -> None:
+        self._module, self._pipeline = module, pipeline
+        self._pending = list(pipeline.ttgir)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+    def stand_ins(self, scope: Mapping[str, Any]) -> dict[str, Any]:
+        switches = _Overlay(triton.knobs.amd, **self._pipeline.amd_switches)
+        return {
+            **{name: _PassRecorder(scope[name]) for name in ("passes", "nvidia", "amd") if name in scope},
+            "ir": _Overlay(ir, pass_manager=_PassQueue),
+            "knobs": _Overlay(triton.knobs, amd=switches),
+        }
+
+    def run(self, passes: list[tuple[str, Callable[[Any], None]]], stage: str) -> None:
+        last = {name: position for position, (name, _) in enumerate(passes)}
+        segment: list[Callable[[Any], None]] = []
+        for position, (name, add) in enumerate(passes):
+            if name not in self._pipeline.skipped_passes:
+                segment.append(add)
+            for rewrite in [each for each in self._pending if last.get(each.after) == position]:
+                self._run_segment(segment, stage)
+                view = Module(str(self._module))
+                before, segment = str(view), []
+                rewrite.edit(view)
+                self._pending.remove(rewrite)
+                # Parsing reorders each value's uses, which alone can change the schedule.
+                if str(view) != before:
+                    self._module = _parse(str(view), self._module.context)
+                    segment = [add] if rewrite.rerun else []
+        self._run_segment(segment, stage)
+
+    def finish(self) -> Any:
+        if self._pending:
+            raise LowtuneError(f"Triton {triton.__version__} has no pass named {self._pending[0].after}")
+        return self._module
+
+    def _run_segment(self, segment: list[Callable[[Any], None]], stage: str) -> None:
+        manager = ir.pass_manager(self._module.context)
+        manager.enable_debug()
+        for add in segment:
+            add(manager)
+        manager.run(self._module, stage)

@@ -1,0 +1,87 @@
+from collections.abc import Sequence
+
+from lowtune.lowering.analysis.hazards import reordering_hazard
+from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.ir import Module
+from lowtune.lowering.knob import Knob, KnobValue
+from lowtune.lowering.pipeline import Pipeline
+from lowtune.lowering.site import Site
+
+GROUP_SIZES = {"grouped": 8, "grouped32": 32}
+# MI300 and MI350 deal programs to their chiplets in turn.
+CHIPLETS = 8
+
+
+class ProgramOrder(Knob):
+    """The order in which programs start, as a permutation of their ids.
+
+    `reversed` runs axis 0 backwards. `grouped` walks axis 0 for 8 rows of axis 1 at once, and
+    `grouped32` for 32. `chiplet` gives each chiplet a run of neighbours along axis 0.
+    """
+
+    name = "program_order"
+    accepted = ("reversed", "grouped", "grouped_reversed", "grouped32", "grouped32_reversed", "chiplet")
+
+    def offer(self, site: Site) -> Sequence[KnobValue]:
+        if hazard := reordering_hazard(site):
+            raise KnobRefused(hazard)
+        columns, rows, _ = site.facts.grid or (2**16, 2**16, 1)
+        if columns == 1 or not site.ttir.find("tt.get_program_id"):
+            raise KnobRefused("there is only one program along axis 0, or its id is not used")
+        values = ["reversed"]
+        for name, size in GROUP_SIZES.items():
+            if rows > max(1, size // 4) and columns * size < 2**31:
+                values += [f"{name}_reversed", name]
+        if site.target.arch in ("gfx942", "gfx950") and columns > CHIPLETS:
+            values.append("chiplet")
+        return values
+
+    def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
+        def remap(module: Module) -> None:
+            for op in module.find("tt.get_program_id"):
+                axis = op.text.split()[3]
+                if axis != "z":
+                    code = _Arithmetic(module)
+                    new_id = _permuted(code, str(value).split("_"))["xy".index(axis)]
+                    op.replace(*code.lines, f"{op.results[0].name} = arith.addi {new_id}, {code.zero} : i32")
+
+        pipeline.ttir.append(remap)
+
+
+class _Arithmetic:
+    """Collects lines of 32-bit integer arithmetic."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self.lines: list[str] = []
+        self.zero = self.emit("arith.constant 0")
+
+    def emit(self, text: str) -> str:
+        name = self._module.fresh_name()
+        self.lines.append(f"{name} = {text} : i32")
+        return name
+
+    def __call__(self, operation: str, left: str, right: str | int) -> str:
+        right = self.emit(f"arith.constant {right}") if isinstance(right, int) else right
+        return self.emit(f"arith.{operation} {left}, {right}")
+
+
+def _permuted(code: _Arithmetic, steps: list[str]) -> tuple[str, str]:
+    """The new ids. They come from the grid at run time, so they are a permutation on any grid."""
+    x, y = (code.emit(f"tt.get_program_id {axis}") for axis in "xy")
+    columns, rows = (code.emit(f"tt.get_num_programs {axis}") for axis in "xy")
+    for step in steps:
+        if step == "reversed":
+            x = code("subi", code("subi", columns, 1), x)
+        elif step == "chiplet":
+            chiplet = code("remsi", x, CHIPLETS)
+            longer_runs = code("minsi", chiplet, code("remsi", columns, CHIPLETS))
+            first = code("addi", code("muli", chiplet, code("divsi", columns, CHIPLETS)), longer_runs)
+            x = code("addi", first, code("divsi", x, CHIPLETS))
+        else:
+            row_in_group = code("remsi", y, GROUP_SIZES[step])
+            first = code("subi", y, row_in_group)
+            height = code("minsi", code("subi", rows, first), GROUP_SIZES[step])
+            position = code("addi", code("muli", row_in_group, columns), x)
+            x, y = code("divsi", position, height), code("addi", first, code("remsi", position, height))
+    return x, y

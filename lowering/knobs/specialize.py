@@ -1,0 +1,48 @@
+import re
+from collections.abc import Sequence
+
+from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.ir import Module, Value
+from lowtune.lowering.knob import Knob, KnobValue
+from lowtune.lowering.pipeline import Pipeline
+from lowtune.lowering.site import Site
+
+
+class Specialize(Knob):
+    """Folds integer arguments in as constants; the binary is used only for those values."""
+
+    name = "specialize"
+    accepted = ("on", "off")
+
+    def offer(self, site: Site) -> Sequence[KnobValue]:
+        if not _foldable(site):
+            raise KnobRefused("the kernel uses no integer argument that may be folded")
+        return ("on",)
+
+    def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
+        numbers = _foldable(site)
+
+        def fold(module: Module) -> None:
+            names = {argument.name: module.fresh_name() for argument in numbers}
+            for op in module.kernel.walk():
+                op.rename_uses(names)
+            module.kernel.regions[0].ops[0].insert_before(
+                *(
+                    f"{names[argument.name]} = arith.constant {number} : {module.argument_type(argument)}"
+                    for argument, number in numbers.items()
+                )
+            )
+
+        if value == "on":
+            pipeline.ttir.append(fold)
+
+
+def _foldable(site: Site) -> dict[Value, int]:
+    used = {operand for op in site.ttir.kernel.walk() for operand in op.operands}
+    return {
+        argument: site.facts.integers[name]
+        for argument, name in site.argument_names.items()
+        if name in site.facts.integers
+        and argument in used
+        and re.fullmatch("i(32|64)", site.ttir.argument_type(argument))
+    }

@@ -1,0 +1,45 @@
+"""Moves a memory access of the TTGIR to another layout."""
+
+import re
+from dataclasses import replace
+
+from lowtune.lowering.ir import Module, Op
+from lowtune.lowering.ir_types import TensorType, pointee, tensor_types
+
+
+def pointer_tile(op: Op) -> TensorType | None:
+    """The type of a load's, store's or atomic's pointers; None where it takes a single pointer."""
+    tiles = tensor_types(op.types)
+    return tiles[0] if tiles and pointee(tiles[0].element) else None
+
+
+def layout_text(module: Module, layout: str | None) -> str:
+    return module.aliases.get(layout or "", layout or "")
+
+
+def layout_field(text: str, key: str) -> list[int]:
+    found = re.search(rf"\b{key} = \[([\d, ]*)\]", text)
+    assert found is not None, (key, text)
+    return [int(item) for item in found[1].split(",")]
+
+
+def relayout(module: Module, op: Op, layout: str) -> None:
+    """Converts the operands to the layout and the result back. Triton then removes what it can."""
+    pointers = pointer_tile(op)
+    assert pointers is not None
+    data = str(pointee(pointers.element))
+    elements = [pointers.element, *(["i1", data] if op.name == "tt.load" else [data, "i1"])]
+
+    def conversion(result: str, source: str, element: str, layouts: tuple[str | None, str | None]) -> str:
+        before, after = (replace(pointers, element=element, layout=each) for each in layouts)
+        return f"{result} = ttg.convert_layout {source} : {before} -> {after}"
+
+    lines, names = [], {}
+    for operand, element in zip(op.operands, elements, strict=False):
+        names[operand.name] = module.fresh_name()
+        lines.append(conversion(names[operand.name], operand.name, element, (pointers.layout, layout)))
+    names |= {result.name: module.fresh_name() for result in op.results}
+    op.rename_uses(names)
+    lines.append(op.text.removesuffix(op.location).replace(f", {pointers.layout}>", f", {layout}>"))
+    lines += [conversion(result.name, names[result.name], data, (layout, pointers.layout)) for result in op.results]
+    op.replace(*lines)

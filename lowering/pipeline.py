@@ -1,0 +1,28 @@
+"""The changes that knobs ask for, as data. `internals` carries them out in Triton's pipeline."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from lowtune.lowering.ir import Module
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """An edit of the TTGIR, made after the last run of one of Triton's passes."""
+
+    after: str
+    edit: Callable[[Module], None]
+    # Runs that pass once more, so that Triton tidies up after the edit.
+    rerun: bool = False
+
+
+@dataclass
+class Pipeline:
+    """Passes go by the names of Triton's Python bindings, without `add_`."""
+
+    ttir: list[Callable[[Module], None]] = field(default_factory=list)
+    ttgir: list[Rewrite] = field(default_factory=list)
+    skipped_passes: set[str] = field(default_factory=set)
+    # Values for `triton.knobs.amd`, seen by this compilation alone.
+    amd_switches: dict[str, bool] = field(default_factory=dict)
+    llir: list[Callable[[str], str]] = field(default_factory=list)

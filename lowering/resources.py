@@ -1,0 +1,122 @@
+"""Static facts about a binary: registers, spills, shared memory, occupancy and instructions."""
+
+import hashlib
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+
+from lowtune.lowering.targets import Target
+
+# A kind of instruction, and how it starts in SASS or AMDGCN. The first match counts.
+_KINDS = {
+    "matrix": r"[HIQB]G?MMA|DMMA|UTC\w*MMA|v_mfma|v_smfmac",
+    "async_copy": r"LDGSTS|UTMA|UBLKCP|(buffer|global)_load.*\blds\b|global_load_lds",
+    "global": r"LDG\b|STG\b|ATOMG|RED|LD\b|ST\b|(global|buffer|flat)_(load|store|atomic)",
+    "spill": r"LDL\b|STL\b|scratch_",
+    "shuffle": r"SHFL|ds_bpermute|ds_swizzle|v_permlane",
+    "shared": r"LDS|STS|ATOMS|ds_",
+    "barrier": r"BAR\b|s_barrier",
+    "other": r"",
+}
+# Both give (label, instruction); in AMDGCN a line has one or the other.
+_SASS = re.compile(r"^\s+/\*0*([0-9a-f]+)\*/\s+(?!NOP)(\S.*?)\s*;", re.MULTILINE)
+_AMDGCN = re.compile(r"^(?:(\.LBB\w+):|\s+((?:[sv]|ds|global|buffer|flat|scratch)_[^;\n]*))", re.MULTILINE)
+_BRANCH = re.compile(r"(?:\bBRA\b.* 0x|s_c?branch\w* )([\w.]+)")
+# Programs that an SM can hold, and the shared memory that the driver keeps for each.
+_MAX_PROGRAMS, _RESERVED_SHARED = 32, 1024
+
+
+@dataclass(frozen=True)
+class Resources:
+    # Equal for binaries with the same instructions and needs, whatever their line tables.
+    digest: str
+    num_warps: int
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
+    programs_per_unit: int
+    occupancy: float
+    limited_by: str
+    instructions: dict[str, int]
+    # The part of `instructions` that lies inside loops.
+    looped: dict[str, int]
+
+
+def assembly(compiled: Any, target: Target) -> str:
+    """PTX or AMDGCN."""
+    return str(compiled.asm["ptx" if target.vendor == "nvidia" else "amdgcn"])
+
+
+def find_resources(compiled: Any, target: Target) -> Resources:
+    warps, shared = compiled.metadata.num_warps, compiled.metadata.shared
+    if target.vendor == "nvidia":
+        listing = _disassemble(compiled.kernel)
+        code = _SASS.findall(listing)
+        registers, spilled = _number(r"\bREG:", listing), _number(r"\bSTACK:", listing)
+        shared_taken = shared + _RESERVED_SHARED
+    else:
+        listing = assembly(compiled, target)
+        code = _AMDGCN.findall(listing)
+        registers, spilled = _number(r"\.vgpr_count:", listing), _number(r"\.private_segment_fixed_size:", listing)
+        shared_taken = max(1, shared)
+    # Both vendors hand out registers in eights, within each quarter of a unit.
+    per_warp = max(8, -(-registers // 8) * 8) * target.warp_size
+    limits = {
+        "warps": min(_MAX_PROGRAMS, target.warps_per_unit // warps),
+        "registers": target.registers_per_unit // 4 // per_warp * 4 // warps,
+        "shared memory": target.shared_per_unit // shared_taken if shared <= target.shared_per_program else 0,
+    }
+    limit = min(limits, key=limits.__getitem__)
+    return Resources(
+        digest=hashlib.sha256(repr((code, warps, registers, shared)).encode()).hexdigest()[:16],
+        num_warps=warps,
+        registers=registers,
+        spill_bytes=spilled,
+        shared_bytes=shared,
+        programs_per_unit=limits[limit],
+        occupancy=limits[limit] * warps / target.warps_per_unit,
+        limited_by=limit,
+        instructions=_count_kinds(line for _, line in code),
+        looped=_count_kinds(code[position][1] for position in _positions_in_loops(code)),
+    )
+
+
+def _count_kinds(lines: Iterable[str]) -> dict[str, int]:
+    bare = (re.sub(r"^@\S+\s+", "", line) for line in lines if line)
+    counts = Counter(next(kind for kind, start in _KINDS.items() if re.match(start, line)) for line in bare)
+    return {kind: counts[kind] for kind in _KINDS}
+
+
+def _positions_in_loops(code: list[tuple[str, str]]) -> set[int]:
+    """What lies between a backward branch and its target, in the body of the kernel."""
+    labels: dict[str, int] = {}
+    inside: set[int] = set()
+    for position, (label, line) in enumerate(code):
+        labels[label] = position
+        branch = _BRANCH.search(line)
+        if branch and branch[1] in labels:
+            inside.update(range(labels[branch[1]], position + 1))
+        if line == "EXIT":
+            # Slow paths follow the end, and their way back is no loop.
+            break
+    return inside
+
+
+def _number(label: str, listing: str) -> int:
+    return max(map(int, re.findall(label + r"\s*(\d+)", listing)))
+
+
+def _disassemble(cubin: bytes) -> str:
+    tools = triton.knobs.nvidia
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [tools.cuobjdump.path, "-res-usage", "-sass", file.name]
+        environment = {"NVDISASM_PATH": tools.nvdisasm.path.rpartition("/")[0]}
+        return subprocess.run(command, check=True, capture_output=True, text=True, env=environment).stdout
