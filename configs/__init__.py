@@ -1,0 +1,1 @@
+"""Search presets, as YAML."""

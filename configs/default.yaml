@@ -1,0 +1,10 @@
+# Every other search preset is laid over this one. docs/tuning.md describes the keys.
+trials: 120
+time: 15
+sampler: guided
+seed: 0
+finalists: 4
+confirm_time: 2
+min_gain: 0.02
+compile_timeout: 60
+run_timeout: 20

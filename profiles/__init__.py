@@ -1,0 +1,1 @@
+"""What a binary does on hardware: times, and estimates where there is no hardware."""

@@ -1,0 +1,33 @@
+"""Says whether one binary is faster than another, from times taken in alternation."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+CONFIDENCE = 0.99
+
+
+@dataclass(frozen=True)
+class Comparison:
+    baseline_us: float
+    candidate_us: float
+    speedup: float
+    interval: tuple[float, float]
+
+    def is_gain(self, min_gain: float) -> bool:
+        return self.interval[0] > 1 + min_gain
+
+
+def compare(baseline_us: Sequence[float], candidate_us: Sequence[float]) -> Comparison:
+    """The median of the rounds' ratios, with the sign test's interval.
+
+    Pairing by round cancels drift, and order statistics shrug off a round that was disturbed.
+    """
+    ratios = sorted(before / after for before, after in zip(baseline_us, candidate_us, strict=True))
+    rounds = len(ratios)
+    tail = (1 - CONFIDENCE) / 2 * 2**rounds
+    outside = sum(sum(math.comb(rounds, n) for n in range(count + 1)) <= tail for count in range(rounds // 2))
+    interval = (ratios[outside - 1], ratios[-outside]) if outside else (0.0, math.inf)
+    speedup, baseline = statistics.median(ratios), statistics.median(baseline_us)
+    return Comparison(baseline, baseline / speedup, speedup, interval)

@@ -1,0 +1,68 @@
+"""Steady-state times: launches replayed from graphs, in alternation, with a cold last-level cache."""
+
+import gc
+import random
+from collections.abc import Callable, Sequence
+
+import torch
+
+# AMD's Infinity Cache lies beyond the L2 that the driver reports.
+AMD_LAST_LEVEL_BYTES = 256 * 2**20
+
+
+def last_level_cache_bytes() -> int:
+    level_two = int(torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size)
+    return max(level_two, AMD_LAST_LEVEL_BYTES) if torch.version.hip else level_two
+
+
+class Replay:
+    """Launches recorded in a graph, so that the host's launch cost stays out of their time."""
+
+    def __init__(self, launches: Sequence[Callable[[], object]]) -> None:
+        self.count = len(launches)
+        self.graph = torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        torch.cuda.synchronize()
+        # The collector may free an older graph, which would ruin this recording.
+        gc.disable()
+        try:
+            # Not `torch.cuda.graph`: that collects garbage and empties the allocator's cache each time.
+            with torch.cuda.stream(stream):
+                self.graph.capture_begin()
+                try:
+                    for launch in launches:
+                        launch()
+                finally:
+                    self.graph.capture_end()
+        finally:
+            gc.enable()
+
+
+class Stopwatch:
+    def __init__(self, restore: Callable[[], None]) -> None:
+        """`restore` puts back what the launches overwrite and then read; it runs outside the timed span."""
+        self._restore = restore
+        self._evictor = torch.zeros(2 * last_level_cache_bytes() // 4, device="cuda")
+        self._order = random.Random(0)
+
+    def alternate(self, replays: Sequence[Replay], rounds: int) -> list[list[float]]:
+        """Microseconds per launch, for each replay and round. A first round warms up and is dropped."""
+        spans: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in replays]
+        for _ in range(1 + rounds):
+            for index in self._order.sample(range(len(replays)), len(replays)):
+                spans[index].append(self._enqueue(replays[index]))
+        torch.cuda.synchronize()
+        return [
+            [1000 * start.elapsed_time(end) / replay.count for start, end in each[1:]]
+            for replay, each in zip(replays, spans, strict=True)
+        ]
+
+    def _enqueue(self, replay: Replay) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+        self._restore()
+        # Reading evicts the cache without leaving dirty lines for the timed launches to write back.
+        self._evictor.sum()
+        start.record()
+        replay.graph.replay()
+        end.record()
+        return start, end

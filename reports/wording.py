@@ -1,0 +1,29 @@
+"""Results in words, the same in the terminal and in the report."""
+
+from collections import Counter
+
+from lowtune.reports.run import LaunchResult
+
+
+def headline(result: LaunchResult) -> str:
+    if result.verdict == "gain" and result.interval:
+        low, high = result.interval
+        times = f"{result.baseline_us:.1f} us -> {result.best_us:.1f} us"
+        return f"{result.speedup:.2f}x faster, {times} (99% interval {low:.2f}x to {high:.2f}x), {result.evidence}"
+    if result.verdict == "no gain":
+        return f"no gain over {result.baseline_us:.1f} us, {result.evidence}: {result.reason}"
+    if result.verdict == "shortlist":
+        return f"estimated for {result.target}, not run: best score {result.score:.2f} (as shipped: 1; lower is better)"
+    return f"not tuned: {result.reason}"
+
+
+def tally(result: LaunchResult) -> str:
+    failed = Counter(trial.status.replace("_", " ") for trial in result.history if trial.status != "ok")
+    causes = ", ".join(f"{count} {status}" for status, count in failed.most_common())
+    return f"{result.trials} trials in {result.seconds:.0f} s" + (f" ({causes})" if causes else "")
+
+
+def first_tensor(result: LaunchResult) -> str:
+    """Tells one launch of a kernel from another."""
+    shapes = (str(value).partition(" strides")[0] for value in result.arguments.values() if " strides" in str(value))
+    return next(shapes, "")

@@ -1,0 +1,88 @@
+"""With no knob set, lowtune's pipeline is Triton's."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import triton
+from triton.compiler import ASTSource
+
+from lowtune.lowering import internals
+from lowtune.lowering.ir import Module
+from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.pipeline import Pipeline, Rewrite
+from lowtune.lowering.targets import TARGETS
+from support import kernels
+from support.compiling import ARCHES, compiled
+
+ALL_AUTO = {name: "auto" for name, knob in KNOBS.items() if not knob.is_option}
+
+
+def specialized(launch, arch):
+    return internals.specialize(launch.kernel, TARGETS[arch], (), launch.keywords)
+
+
+def stock(launch, arch):
+    kernel = specialized(launch, arch)
+    source = ASTSource(kernel.kernel, kernel.signature, kernel.constexprs, kernel.attributes)
+    return triton.compile(source, target=internals.gpu_target(TARGETS[arch]), options=dict(kernel.options))
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+@pytest.mark.parametrize("make", [kernels.product_launch, kernels.center_launch])
+def test_all_auto_gives_the_stock_binary(make, arch, tmp_path, monkeypatch):
+    expected = stock(make(), arch).kernel
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    assert compiled(make(), arch, **ALL_AUTO).kernel == expected
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+def test_running_in_segments_gives_the_stock_binary(arch):
+    seen = []
+    rewrites = [Rewrite(name, seen.append) for name in ("coalesce", "remove_layout_conversions")]
+    launch = kernels.product_launch()
+    ours = internals.compile_kernel(specialized(launch, arch), TARGETS[arch], lambda _: Pipeline(ttgir=rewrites), "x")
+    assert len(seen) == 2
+    assert ours.kernel == stock(launch, arch).kernel
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+def test_a_stock_compile_after_a_tuned_one_is_stock(arch, tmp_path, monkeypatch):
+    launch = kernels.scale_launch()
+    expected = stock(launch, arch).kernel
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    assert compiled(launch, arch, vector_width=32).kernel != expected
+    assert stock(launch, arch).kernel == expected
+
+
+def test_threads_do_not_see_each_others_knobs(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    launch = kernels.scale_launch()
+    with ThreadPoolExecutor(2) as pool:
+        off, on = pool.map(lambda value: compiled(launch, "gfx942", buffer_ops=value), ["off", "auto"])
+    assert "buffer_load" not in off.asm["amdgcn"]
+    assert "buffer_load" in on.asm["amdgcn"]
+
+
+def test_the_users_stages_hook_still_runs(monkeypatch):
+    calls = []
+
+    def hook(backend=None, stages=None, options=None, language=None, capability=None):
+        if stages is None:
+            return "users", "users"
+        inner = stages["llir"]
+        stages["llir"] = lambda *args: calls.append(1) or inner(*args)
+        return None
+
+    monkeypatch.setattr(triton.knobs.runtime, "add_stages_inspection_hook", hook)
+    assert "v2.b32" in compiled(kernels.scale_launch(n=4096), "sm90", vector_width=64).asm["ptx"]
+    assert calls == [1]
+
+
+@pytest.mark.parametrize("stage", ["ttir", "ttgir"])
+def test_the_view_prints_what_it_read_and_knows_source_lines(stage):
+    text = compiled(kernels.product_launch(), "sm90").asm[stage]
+    module = Module(text)
+    assert str(module).split() == text.split()
+    (store,) = module.find("tt.store")
+    line = kernels.product.raw_src[module.source_line(store) - kernels.product.starting_line_number]
+    assert "tl.store" in line

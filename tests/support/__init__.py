@@ -1,0 +1,1 @@
+"""Kernels and helpers that several test files use."""

@@ -1,0 +1,21 @@
+from lowtune.lowering.internals import specialize
+from lowtune.lowering.lower import lower, survey
+from lowtune.lowering.resources import assembly
+from lowtune.lowering.targets import TARGETS
+
+ARCHES = ("sm90", "gfx942", "gfx950")
+AMD = ARCHES[1:]
+
+
+def compiled(launch, arch, **settings):
+    call, target = launch.resolve(settings), TARGETS[arch]
+    return lower(specialize(call.kernel, target, (), call.keywords), target, call.knobs, call.facts)
+
+
+def asm(launch, arch, **settings):
+    return assembly(compiled(launch, arch, **settings), TARGETS[arch])
+
+
+def surveyed(launch, arch="sm90"):
+    call, target = launch.resolve({}), TARGETS[arch]
+    return survey(specialize(call.kernel, target, (), call.keywords), target, call.facts)

@@ -1,0 +1,117 @@
+"""The output check, with torch functions standing in for candidates."""
+
+import pytest
+import torch
+
+from lowtune.capture.store import StorageInfo
+from lowtune.device.buffers import Buffers
+from lowtune.device.checker import Checker, Role, Unverifiable, other_values
+from lowtune.lowering.analysis.effects import Effects
+
+SIZE = 4096
+
+
+class Rig:
+    """An input and an output, whose captured bytes already hold the right answer."""
+
+    def __init__(self, baseline, dtype=torch.float32, scale=1.0, reads_output=False, summed_in=()):
+        x = (torch.randn(SIZE, generator=torch.Generator().manual_seed(0)) * scale).to(dtype)
+        self.inputs = [x.view(torch.uint8), (x + x).view(torch.uint8)]
+        self.buffers = Buffers([StorageInfo(size=SIZE * dtype.itemsize, misalignment=0)] * 2, 1, "cpu")
+        self.x, self.y = (storage.view(dtype) for storage in self.buffers.storages())
+        self.roles = [Role("X", dtype, True, False), Role("Y", dtype, reads_output, True)]
+        self.effects = Effects(frozenset("X"), frozenset("Y"), frozenset(summed_in), frozenset(), False, False)
+        self.checker = Checker(self.buffers, self.inputs, self.roles, self.effects, lambda: baseline(self.x, self.y))
+
+    def fault(self, candidate):
+        return self.checker.fault(lambda: candidate(self.x, self.y))
+
+
+def double(x, y):
+    y.copy_(x + x)
+
+
+def one_wrong(x, y):
+    double(x, y)
+    y[x.abs().argmax()] //= 2
+
+
+def past_the_end(x, y):
+    double(x, y)
+    y.as_strided((SIZE + 1,), (1,))[-1] = 0
+
+
+WRONG = {
+    "one element": one_wrong,
+    "nothing written": lambda x, y: None,
+    "a tile skipped": lambda x, y: double(x[64:], y[64:]),
+    "zeros": lambda x, y: y.zero_(),
+    "out of bounds": past_the_end,
+    "an input changed": lambda x, y: (double(x, y), x[:9].zero_()),
+}
+
+
+@pytest.mark.parametrize("name", WRONG)
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [(torch.float32, 1), (torch.float32, 1e-9), (torch.bfloat16, 1e6), (torch.int32, 100)]
+)
+def test_wrong_candidates_fail_and_leave_no_trace(name, dtype, scale):
+    rig = Rig(double, dtype, scale)
+    assert rig.fault(WRONG[name])
+    assert rig.fault(double) is None
+
+
+def test_a_sum_in_another_order_passes():
+    def sums(order):
+        weights = torch.randn(SIZE, 512, generator=torch.Generator().manual_seed(1))[:, order]
+        return lambda x, y: y.copy_(sum(column * x for column in weights.T))
+
+    rig = Rig(sums(torch.arange(512)), summed_in=["f32"])
+    assert rig.fault(sums(torch.arange(512).flip(0))) is None
+    assert rig.checker.tolerances["Y"] < 2e-4
+
+
+def test_a_few_huge_outputs_excuse_no_error_in_the_others():
+    rig = Rig(lambda x, y: (double(x, y), y[:100].fill_(-1e30)))
+    assert rig.fault(lambda x, y: (y.copy_(x), y[:100].fill_(-1e30)))
+
+
+def test_bytes_that_nobody_writes_reject_nobody():
+    def first_half(x, y):
+        double(x[:2048], y[:2048])
+
+    rig = Rig(first_half)
+    assert rig.fault(first_half) is None
+    assert rig.fault(double)
+
+
+def test_an_output_that_is_read_is_restored_before_each_run():
+    rig = Rig(lambda x, y: y.add_(x), reads_output=True)
+    assert [rig.fault(lambda x, y: y.add_(x)) for _ in range(3)] == [None] * 3
+
+
+@pytest.mark.parametrize("value", [0.0, float("nan")])
+def test_a_blank_baseline_verifies_nothing(value):
+    with pytest.raises(Unverifiable, match="zeros or NaN"):
+        Rig(lambda x, y: y.fill_(value))
+
+
+def test_a_finalist_must_repeat_itself_where_the_baseline_does():
+    rig = Rig(double)
+    jitters = iter([1, 1, 1, 1 + 2e-7, 1])
+
+    def racy():
+        rig.y.copy_(2 * rig.x * next(jitters))
+
+    assert rig.checker.fault(racy) is None
+    assert "each run" in rig.checker.repeated_fault(racy)
+
+
+def test_other_values_catch_a_candidate_that_holds_only_on_the_captured_ones():
+    rig = Rig(double)
+    answer = rig.inputs[1].view(torch.float32)
+    assert rig.fault(lambda x, y: y.copy_(answer)) is None
+    second = Checker(
+        rig.buffers, other_values(rig.inputs, rig.roles), rig.roles, rig.effects, lambda: double(rig.x, rig.y)
+    )
+    assert second.fault(lambda: rig.y.copy_(answer))

@@ -1,0 +1,105 @@
+"""The commands, with no GPU."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from support.cli import EXAMPLES, PROGRAMS, lowtune, lowtune_json
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A project whose own modules have the names of lowtune's folders."""
+    folder = tmp_path_factory.mktemp("project")
+    for name in ("configs", "reports", "tuner", "lowering", "profiles"):
+        (folder / f"{name}.py").write_text("OWN = True\n")
+    checks = "import configs, reports, tuner\nassert configs.OWN and reports.OWN and tuner.OWN\n"
+    (folder / "faulty.py").write_text((PROGRAMS / "faulty.py").read_text() + checks)
+    (folder / "silent.py").write_text("print('hello')\n")
+    (folder / "failing.py").write_text("raise RuntimeError('no data')\n")
+    (folder / "broken.yaml").write_text("trials: [\n")
+    assert "warning" not in lowtune("capture", "--out", "saved", "faulty.py", cwd=folder).stderr
+    return folder
+
+
+def test_tune_estimates_and_invents_no_time(home):
+    done = lowtune("tune", "--json", "--trials", 6, "--time", 120, "--space", "FAULT=0,1", "faulty.py", cwd=home)
+    (result,) = json.loads(done.stdout)
+    assert (result["kernel"], result["evidence"], result["trials"]) == ("halve", "estimated", 6)
+    assert result["baseline_us"] is result["best_us"] is result["speedup"] is None
+    assert any("one is forbidden" in trial["message"] for trial in result["history"])
+    assert done.stderr.strip().endswith("lowtune verify lowtune-out faulty.py")
+    (path,) = (home / "lowtune-out").glob("*.yaml")
+    preset = yaml.safe_load(path.read_text())
+    assert preset["format"] == 1
+    assert {entry["evidence"]["kind"] for entry in preset["entries"]} == {"estimated"}
+    assert "Search history" in (home / "lowtune-out" / "report.html").read_text()
+
+    script = "import sys; print(sys.argv[1:]); sys.exit(7)"
+    ran = lowtune("run", "--presets", path, "--", sys.executable, "-c", script, "--json", "a b", cwd=home, code=7)
+    assert ran.stdout == "['--json', 'a b']\n"
+    assert "only estimates" in ran.stderr
+
+    applying = (
+        f"import lowtune, sys; lowtune.apply({str(path)!r}); print({{'optuna', 'pandas', 'plotly'}} & {{*sys.modules}})"
+    )
+    assert subprocess.run([sys.executable, "-c", applying], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("example", "arguments", "target"),
+    [
+        ("gemm.py", (256, 256, 256), "mi300x"),
+        ("attention.py", (2, 256), "h100"),
+        ("norm_backward.py", (264, 512), "mi355x"),
+        ("int4_gemm.py", (16, 256, 256), "h100"),
+    ],
+)
+def test_the_examples_tune(tmp_path, example, arguments, target):
+    (result,) = lowtune_json(
+        "tune", "--trials", 3, "--time", 120, "--target", target, EXAMPLES / example, *arguments, cwd=tmp_path
+    )
+    assert (result["verdict"], result["trials"]) == ("shortlist", 3)
+    assert result["history"][0]["registers"] > 0
+
+
+def test_lower_emits_only_the_text_or_explains_the_difference(home):
+    emitted = lowtune("lower", "--target", "gfx942", "--set", "buffer_ops=OFF", "--emit", "asm", "saved", cwd=home)
+    assert emitted.stdout.lstrip().startswith(".") and "global_load" in emitted.stdout
+    explained = lowtune("lower", "--set", "vector_width=32", "saved", cwd=home)
+    assert "global instructions 4 (stock: 2)" in " ".join(explained.stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("tune missing.py", "no such file: missing.py"),
+        ("tune -- no-such-program", "is no file, folder or command"),
+        ("tune failing.py", "failed with exit code 1: RuntimeError: no data"),
+        ("tune silent.py", "launched no Triton kernel"),
+        ("tune --kernel half faulty.py", "unknown kernel 'half' (did you mean 'halve'?); choose from halve"),
+        ("knobs --kernel x* saved", "choose from halve"),
+        ("tune --set vector_wdth=64 saved", "did you mean 'vector_width'"),
+        ("tune --space vector_width=64,48 saved", "choose from auto, 16, 32, 64, 128, 256"),
+        ("tune --set FAULT=many saved", "give a whole number"),
+        ("tune --set vector_width saved", "takes NAME=VALUE"),
+        ("tune --target h1000 saved", "choose from h100"),
+        ("lower --set buffer_ops=on saved", "sm90 has no buffer_ops"),
+        ("lower --set loop_stages=3 saved", "loop_stages does not apply to halve"),
+        ("lower --emit sass saved", "choose from ttir, ttgir, llir, asm"),
+        ("tune --config broken.yaml saved", "broken YAML"),
+        ("tune --config fast saved", "choose from default, h100, mi300x, quick, thorough"),
+        ("tune --trials 0 saved", "trials: Input should be greater"),
+        ("tune --out silent.py saved", "cannot use silent.py as the output folder"),
+        ("run --presets broken.yaml -- true", "broken YAML"),
+        ("run --presets saved -- true", "holds no preset"),
+    ],
+)
+def test_bad_input_gets_one_message_and_exit_code_2(home, words, message):
+    done = lowtune(*words.split(), cwd=home, code=2)
+    assert done.stdout == ""
+    assert done.stderr.count("lowtune: error: ") == 1
+    assert message in done.stderr.splitlines()[-1]

@@ -1,0 +1,110 @@
+"""Search configs and presets, as people really save and type them."""
+
+import pytest
+
+from lowtune import InputError
+from lowtune.lowering.targets import find_target
+from lowtune.presets.schema import Preset
+from lowtune.presets.store import read_preset, read_presets, save_preset
+from lowtune.search.config import BUILT_IN, load_config
+
+CONFIG = "trials: 7\nsampler: tpe\nspace:\n  vector_width: [32, 64]\n"
+PRESET = """format: 1
+kernel: scale
+source_hash: '0123456789012345'
+gpu: NVIDIA H100
+arch: sm90
+triton: 3.6.0
+entries:
+- match:
+    arguments: {N: 64, on: 3}
+    grid: [4, 1, 1]
+  knobs: {specialize: 'on', loop_stages: 3}
+  evidence: {kind: measured, baseline_us: 10.0, best_us: 8.0}
+"""
+SAVINGS = {
+    "BOM": lambda text: text.encode("utf-8-sig"),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "letter case": lambda text: (
+        text.replace("trials", "Trials").replace("tpe", "TPE").replace("kernel", "KERNEL").encode()
+    ),
+    "bare on": lambda text: text.replace("'on'", "on").replace(": 7", ': "7"').encode(),
+}
+
+
+def config_from(tmp_path, content):
+    (tmp_path / "own.yaml").write_bytes(content)
+    return load_config([str(tmp_path / "own.yaml")], find_target("h100"))
+
+
+def preset_from(tmp_path, content):
+    (tmp_path / "own.yaml").write_bytes(content)
+    return read_preset(tmp_path / "own.yaml")
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_a_file_reads_like_a_clean_one(tmp_path, saving):
+    assert config_from(tmp_path, SAVINGS[saving](CONFIG)) == config_from(tmp_path, CONFIG.encode())
+    assert preset_from(tmp_path, SAVINGS[saving](PRESET)) == preset_from(tmp_path, PRESET.encode())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"trials: [1", "line 1: broken YAML"),
+        (b"", "is empty"),
+        (b"trails: 3", "did you mean 'trials'"),
+        (b"trials: 3\ntrials: 4", "given twice"),
+        (b"trials: 3\nTRIALS: 4", "given twice"),
+        (b"trials: 0", "trials: Input should be greater"),
+        (b"trials: on", "must be a number"),
+        (b"trials: 010", "ambiguous"),
+        (b"time: 1:30", "ambiguous"),
+        (b"time: .nan", "time: "),
+        (b"sampler: best", "'guided', 'tpe' or 'random'"),
+        (b"a: &a [1]\nb: [*a, *a]", "aliases"),
+        (b"a: " + b"[" * 5000, "nested deeper"),
+        (b"#" * (2**20 + 1), "limit of 1 MiB"),
+        (b"# caf\xe9\ntrials: 3", "not UTF-8"),
+        (b"trials: !!python/object/apply:os.getpid []", "broken YAML"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_config_names_the_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        config_from(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("format: 1", "format: 2", "upgrade lowtune"),
+        ("loop_stages: 3", "loop_stages: 99", "choose from auto, 1 to 16"),
+        ("loop_stages: 3", "ptx_options: -O0", "unknown knob 'ptx_options'"),
+        ("arch: sm90\n", "", "arch: Field required"),
+    ],
+)
+def test_a_bad_preset_names_the_cause(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        preset_from(tmp_path, PRESET.replace(old, new).encode())
+
+
+def test_layers_override_in_order():
+    quick, default = (load_config(names, find_target("mi300x")) for names in (["quick"], []))
+    assert quick.trials < default.trials < load_config(["thorough"], find_target("h100")).trials
+    assert quick.run_timeout == default.run_timeout > load_config([], find_target("h100")).run_timeout
+    assert load_config(["quick"], find_target("h100"), trials=5, time=None).trials == 5
+    assert {path.stem for path in BUILT_IN.glob("*.yaml")} == {"quick", "default", "thorough", "h100", "mi300x"}
+
+
+def test_saving_keeps_other_launches_and_estimates_replace_nothing(tmp_path):
+    first = preset_from(tmp_path, PRESET.encode())
+    other = preset_from(tmp_path, PRESET.replace("N: 64", "N: 128").encode())
+    again = preset_from(tmp_path, PRESET.replace("loop_stages: 3", "loop_stages: 4").encode())
+    estimate = preset_from(tmp_path, PRESET.replace("NVIDIA H100", "null").replace("measured", "estimated").encode())
+    (tmp_path / "own.yaml").write_text("trials: 3")
+    for preset in (first, other, again, estimate):
+        save_preset(preset, tmp_path)
+    merged = Preset(**{**dict(first), "entries": [*other.entries, *again.entries]})
+    assert read_presets(tmp_path) == [merged, estimate]

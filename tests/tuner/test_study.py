@@ -1,0 +1,45 @@
+"""The study, on made-up costs."""
+
+import pytest
+
+from lowtune.lowering.targets import find_target
+from lowtune.search.config import load_config
+from lowtune.search.space import Space
+from lowtune.search.study import Study
+
+
+def explore(tmp_path, dimensions, cost, trials, sampler="guided", **fields):
+    space = Space(dimensions, {}, {}, {name: values[0] for name, values in dimensions.items()}, **fields)
+    study = Study(space, load_config([], find_target("h100"), sampler=sampler), tmp_path / "study.log")
+    seen = []
+    while len(seen) < trials and (proposal := study.ask()):
+        seen.append(proposal.changes)
+        study.tell(proposal, cost(proposal.changes))
+    return seen
+
+
+def test_gains_that_add_up_are_combined(tmp_path):
+    gains = {("a", 2): 0.8, ("c", 1): 0.9, ("f", 3): 0.9}
+
+    def cost(changes):
+        total = 1.0
+        for change in changes.items():
+            total *= gains.get(change, 1.3)
+        return total
+
+    seen = explore(tmp_path, {name: ["auto", 1, 2, 3, 4] for name in "abcdefg"}, cost, 40)
+    assert {"a": 2, "c": 1, "f": 3} in seen
+
+
+@pytest.mark.parametrize("sampler", ["guided", "tpe", "random"])
+def test_a_small_space_is_used_up_with_no_repeat_even_when_all_fails(tmp_path, sampler):
+    seen = explore(tmp_path, {"a": [0, 1], "b": [0, 1]}, lambda _: None, 99, sampler)
+    assert sorted(map(sorted, seen)) == [["a"], ["a", "b"], ["b"]]
+
+
+def test_the_authors_configs_come_first_and_tied_ones_are_not_mixed(tmp_path):
+    configs = [{"M": 64, "N": 64}, {"M": 128, "N": 32}]
+    dimensions = {"M": [64, 128], "N": [64, 32], "a": [0, 1]}
+    seen = explore(tmp_path, dimensions, lambda _: 1.0, 99, seeds=configs, permitted=configs)
+    assert seen[0] == configs[1]
+    assert all(("M" in changes) == ("N" in changes) for changes in seen)

@@ -1,0 +1,3 @@
+from lowtune.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Saves the launches of an unmodified program, and loads them again."""

@@ -1,0 +1,82 @@
+"""Pickles JIT functions by their source, so that a kernel outlives its file and needs none of its package."""
+
+import ast
+import io
+import linecache
+import pickle
+import sys
+import textwrap
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+from lowtune.launch.identity import is_tritons_own, referenced_globals
+from lowtune.lowering.internals import JITCallable, jit_options, restore_source
+
+
+class KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, obj: Any) -> Any:
+        if not isinstance(obj, JITCallable):
+            return super().reducer_override(obj)
+        home, name = sys.modules.get(obj.__module__), obj.__name__
+        if is_tritons_own(obj) and getattr(home, name, None) is obj:
+            return getattr, (home, name)
+        function = obj.fn
+        attributes = ("__name__", "__qualname__", "__module__", "__annotations__", "__defaults__", "__kwdefaults__")
+        recipe = {
+            "kind": next(kind for kind in type(obj).__mro__ if is_tritons_own(kind)),
+            "file": function.__code__.co_filename,
+            "first_line": obj.starting_line_number,
+            "lines": obj.raw_src,
+            "source": obj.src,
+            "attributes": {name: getattr(function, name) for name in attributes},
+            "options": jit_options(obj),
+        }
+        # Globals come as state, after the function exists, since they may refer back to it.
+        return rebuild_function, (recipe,), referenced_globals(obj), None, None, fill_globals
+
+
+def dumps(value: object, persistent_id: Callable[[Any], Any] | None = None) -> bytes:
+    buffer = io.BytesIO()
+    kind = type("Pickler", (KernelPickler,), {"persistent_id": staticmethod(persistent_id)} if persistent_id else {})
+    kind(buffer).dump(value)
+    return buffer.getvalue()
+
+
+def loads(data: bytes, persistent_load: Callable[[Any], Any]) -> Any:
+    kind = type("Unpickler", (pickle.Unpickler,), {"persistent_load": staticmethod(persistent_load)})
+    return kind(io.BytesIO(data)).load()
+
+
+# Stored captures name the next two functions: they keep their names, module and arguments.
+def rebuild_function(recipe: dict[str, Any]) -> Any:
+    file, first_line = recipe["file"], recipe["first_line"]
+    tree = ast.parse(textwrap.dedent(recipe["source"]))
+    definition = tree.body[0]
+    assert isinstance(definition, ast.FunctionDef)
+    # These were evaluated in a scope that is gone; their values come with the attributes.
+    definition.returns = None
+    definition.args.defaults = []
+    definition.args.kw_defaults = [None] * len(definition.args.kwonlyargs)
+    for node in ast.walk(definition.args):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+    scope: dict[str, Any] = {}
+    exec(compile(tree, file, "exec"), scope)
+    function = scope.pop(definition.name)
+    function.__code__ = function.__code__.replace(co_firstlineno=first_line)
+    for name, value in recipe["attributes"].items():
+        setattr(function, name, value)
+    # Triton reads the source through `inspect`, which reads it from this cache.
+    linecache.cache[file] = (0, None, ["\n"] * (first_line - 1) + recipe["lines"], file)
+    try:
+        rebuilt = recipe["kind"](function, **recipe["options"])
+    finally:
+        del linecache.cache[file]
+    restore_source(rebuilt, recipe["source"])
+    return rebuilt
+
+
+def fill_globals(function: Any, scope: dict[str, Any]) -> None:
+    function.__globals__.update(scope)

@@ -1,0 +1,125 @@
+"""A capture on disk: a manifest, the pickled kernel and launch, and the arguments' storages."""
+
+import json
+import pickle
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from lowtune.capture import kernels
+from lowtune.files import Document, check_format, validated
+from lowtune.launch.call import Launch
+from lowtune.launch.settings import Plain
+from lowtune.launch.wrappers import AutotuneLayer, HeuristicsLayer
+from lowtune.lowering.errors import InputError
+
+FORMAT = 1
+MANIFEST, KERNEL, LAUNCH, STORAGES = "capture.json", "kernel.pickle", "launch.pickle", "storages.safetensors"
+# A storage is put back at the same distance from a multiple of this.
+STORAGE_ALIGNMENT = 256
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+class StorageInfo(Document):
+    size: int
+    misalignment: int
+
+
+class Manifest(Document):
+    format: int = FORMAT
+    kernel: str
+    source_hash: str
+    # When it was first launched, in nanoseconds: the order of captures.
+    launched_at: int
+    match: dict[str, Any]
+    # What the author's autotuners picked, and all their configs that survived pruning.
+    shipped: dict[str, Plain]
+    author_configs: list[dict[str, Plain]]
+    # The author's pruning or hooks tell the configs apart, so their values may not be mixed.
+    configs_are_tied: bool
+    storages: list[StorageInfo]
+    # False after a launch that was skipped for want of a GPU.
+    has_real_values: bool
+    python: str = PYTHON
+    # Hooks and grids travel as bytecode, which only the same Python version can run.
+    has_bytecode: bool
+    import_path: list[str]
+
+
+@dataclass(frozen=True)
+class Capture:
+    folder: Path
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        path = self.folder / MANIFEST
+        try:
+            data = dict(json.loads(path.read_bytes()))
+        except (OSError, ValueError, TypeError, RecursionError) as error:
+            raise InputError(f"{path} is damaged ({error}); capture the program again") from None
+        check_format(data, FORMAT, path)
+        return validated(Manifest, data, path)
+
+    @cached_property
+    def kernel(self) -> Any:
+        manifest = self.manifest
+        if manifest.has_bytecode and manifest.python != PYTHON:
+            raise InputError(f"{self.folder} holds code for Python {manifest.python}; open it with that version")
+        sys.path += [folder for folder in manifest.import_path if folder not in sys.path]
+        return self._unpickle(KERNEL, [])
+
+    def read_storages(self) -> list[torch.Tensor]:
+        """The storages' bytes, mapped from the file."""
+        try:
+            saved = safetensors.torch.load_file(self.folder / STORAGES)
+        except (OSError, safetensors.SafetensorError) as error:
+            raise InputError(f"{self.folder / STORAGES} is damaged ({error}); capture the program again") from None
+        return [saved[str(number)] for number in range(len(self.manifest.storages))]
+
+    def launch_on(self, storages: Sequence[torch.Tensor]) -> Launch:
+        """The launch, with its tensors as views of these bytes."""
+        kernel = self.kernel
+        saved = self._unpickle(LAUNCH, storages)
+        layers = tuple(
+            AutotuneLayer(content) if kind == "autotune" else HeuristicsLayer(content)
+            for kind, content in saved["layers"]
+        )
+        return Launch(kernel, layers, saved["keywords"], saved["grid"])
+
+    def launch_on_host(self) -> Launch:
+        storages = []
+        for info, content in zip(self.manifest.storages, self.read_storages(), strict=True):
+            padded = torch.empty(info.misalignment + info.size, dtype=torch.uint8)
+            storages.append(padded[info.misalignment :].copy_(content))
+        return self.launch_on(storages)
+
+    def _unpickle(self, name: str, storages: Sequence[torch.Tensor]) -> Any:
+        def view(reference: str) -> torch.Tensor:
+            place, dtype_name, shape, strides = json.loads(reference)
+            dtype = getattr(torch, dtype_name)
+            if place is None:
+                device = storages[0].device if storages and 0 in shape else "meta"
+                return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            # A slice of the storage is a storage of its own size, and Triton specialises on that size.
+            home = storages[place[0]]
+            start = int(home.storage_offset())
+            storage = home.untyped_storage()[start : start + home.numel()]
+            offset = place[1] // dtype.itemsize
+            return torch.empty(0, dtype=dtype, device=home.device).set_(storage, offset, shape, strides)
+
+        try:
+            return kernels.loads((self.folder / name).read_bytes(), view)
+        except (OSError, EOFError, pickle.UnpicklingError, ImportError, AttributeError) as error:
+            raise InputError(f"cannot load {self.folder / name}: {error}") from None
+
+
+def find_captures(folder: Path) -> list[Capture]:
+    """The capture in this folder, or those in its subfolders, in the order of their launches."""
+    manifests = [*folder.glob(MANIFEST), *folder.glob(f"[!.]*/{MANIFEST}")]
+    return sorted((Capture(path.parent) for path in manifests), key=lambda capture: capture.manifest.launched_at)

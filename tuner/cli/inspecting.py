@@ -1,0 +1,61 @@
+"""`lowtune capture` and `lowtune knobs`."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from lowtune.cli.output import print_json, print_rows, warn
+from lowtune.cli.request import Request, output_folder
+from lowtune.cli.subjects import prepare
+from lowtune.lowering.errors import InputError, LowtuneError
+from lowtune.search.space import Space
+from lowtune.search.subject import Subject
+from lowtune.workers.crew import Crew
+
+
+def capture(request: Request, out: Path, as_json: bool) -> None:
+    if request.command is None:
+        raise InputError(f"{request.source[0]} is a folder; `capture` takes a .py file or `-- command`")
+    captures = request.captures(output_folder(out))
+    if as_json:
+        print_json([{"kernel": each.manifest.kernel, "folder": str(each.folder)} for each in captures])
+        return
+    for each in captures:
+        size = sum(storage.size for storage in each.manifest.storages)
+        print(f"{each.manifest.kernel}: {each.folder} ({size / 2**20:.1f} MiB)")
+
+
+def knobs(request: Request, as_json: bool) -> None:
+    launches = []
+    with Crew(1) as crew, tempfile.TemporaryDirectory(prefix="lowtune-") as scratch:
+        crew.start(with_device=False)
+        for each, prepared in prepare(request, request.captures(Path(scratch)), crew):
+            if isinstance(prepared, str):
+                warn(f"{each.manifest.kernel}: {prepared}")
+            else:
+                launches.append(_described(*prepared))
+    if not launches:
+        raise LowtuneError(f"no captured kernel compiles for {request.target.arch}")
+    if as_json:
+        print_json(launches)
+        return
+    for launch in launches:
+        print(f"{launch['kernel']} on {launch['target']}\n  searched, starting from the first value:")
+        notes = {knob["name"]: f"  ({knob['note']})" if "note" in knob else "" for knob in launch["knobs"]}
+        print_rows({k["name"]: ", ".join(map(str, k["values"])) + notes[k["name"]] for k in launch["knobs"]}, "    ")
+        print("  fixed:")
+        print_rows({item["name"]: item["reason"] for item in launch["fixed"]}, "    ")
+
+
+def _described(subject: Subject, space: Space) -> dict[str, Any]:
+    def note(name: str) -> dict[str, str]:
+        is_ours = name in subject.constexprs and name not in subject.manifest.shipped
+        return {"note": "unconfirmed until a candidate's output is checked"} if is_ours else {}
+
+    return {
+        "kernel": subject.name,
+        "target": subject.target.arch,
+        "arguments": subject.manifest.match["arguments"],
+        "knobs": [{"name": name, "values": values, **note(name)} for name, values in space.dimensions.items()],
+        "fixed": [{"name": name, "reason": reason} for name, reason in space.fixed.items()],
+    }

@@ -1,0 +1,58 @@
+"""Prepares a request's captures, and checks the user's wishes against their kernels."""
+
+from collections.abc import Iterator, Sequence
+
+from lowtune.capture.store import Capture
+from lowtune.cli.output import warn
+from lowtune.cli.request import Request
+from lowtune.files import unknown
+from lowtune.lowering.errors import InputError, LowtuneError
+from lowtune.lowering.knob import AUTO
+from lowtune.lowering.knobs import KNOBS
+from lowtune.search.space import Space, build_space, spelled, wish_refusal
+from lowtune.search.subject import Subject
+from lowtune.workers.crew import Crew
+
+Prepared = tuple[Subject, Space]
+
+
+def prepare(request: Request, captures: Sequence[Capture], crew: Crew) -> Iterator[tuple[Capture, Prepared | str]]:
+    """Each capture with its space, or with the reason why it has none. Only one is in memory at a time."""
+
+    def prepared(capture: Capture) -> Prepared | str:
+        try:
+            subject = Subject(capture, request.target, crew.compilers[0])
+        except InputError:
+            raise
+        except LowtuneError as error:
+            return str(error)
+        return subject, build_space(subject, request.wishes)
+
+    if request.wishes.values:
+        _check_wishes(request, (each[0] for each in map(prepared, captures) if not isinstance(each, str)))
+    return ((capture, prepared(capture)) for capture in captures)
+
+
+def _check_wishes(request: Request, subjects: Iterator[Subject]) -> None:
+    """A wish must suit at least one kernel. The others are tuned without it."""
+    known = {name: None for name, knob in KNOBS.items() if not knob.lacking(request.target)}
+    wanted = [name for name, values in request.wishes.values.items() if name not in KNOBS or values != [AUTO]]
+    refusals: dict[str, dict[str, str | None]] = {name: {} for name in wanted}
+    is_empty = True
+    for subject in subjects:
+        is_empty = False
+        known |= dict.fromkeys(subject.constexprs)
+        for name in wanted:
+            if (
+                spelled(subject, name) in (*KNOBS, *subject.constexprs)
+                and refusals[name].get(subject.name, "") is not None
+            ):
+                refusals[name][subject.name] = wish_refusal(subject, name)
+    for name, by_kernel in refusals.items():
+        if not (by_kernel or is_empty):
+            raise InputError(unknown("knob or constexpr", name, known))
+        reasons = [f"{name} does not apply to {kernel}: {reason}" for kernel, reason in by_kernel.items() if reason]
+        if reasons and len(reasons) == len(by_kernel):
+            raise InputError("; ".join(reasons))
+        for reason in reasons:
+            warn(reason)

@@ -1,0 +1,59 @@
+"""`lowtune verify`: a search whose only candidates are a preset's entries."""
+
+import tempfile
+from pathlib import Path
+
+from lowtune.capture.store import Capture
+from lowtune.cli.request import Request
+from lowtune.cli.session import Session
+from lowtune.cli.subjects import Prepared, prepare
+from lowtune.lowering.errors import InputError
+from lowtune.presets.schema import Entry, Preset
+from lowtune.presets.store import read_presets
+from lowtune.search.space import Space
+from lowtune.search.subject import BASELINE_SECONDS
+from lowtune.search.tuning import Tuner
+from lowtune.workers.crew import Crew
+
+
+def verify(path: Path, request: Request, as_json: bool) -> int:
+    """Exit code 1 says that a measured entry no longer passes its check."""
+    presets = read_presets(path)
+    if request.gpu is None:
+        raise InputError("`verify` checks and times on a GPU, and this machine has none")
+    out, has_failed = path if path.is_dir() else path.parent, False
+    with Crew(request.config.workers) as crew, tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
+        crew.start(with_device=True)
+        captures = [capture for capture in request.captures(Path(scratch)) if _entries(presets, capture, request)]
+        if not captures:
+            raise InputError(f"no entry in {path} is for a launch of {request.typed_source} on {request.target.arch}")
+        session = Session(request, out, len(captures))
+        for capture, prepared in prepare(request, captures, crew):
+            entries = _entries(presets, capture, request)
+            budget = {"trials": 1 + len(entries), "time": BASELINE_SECONDS, "sampler": "guided"}
+            tuner = Tuner(crew, request.config.model_copy(update=budget), request.target, request.gpu)
+            result = session.tune(tuner, capture, prepared if isinstance(prepared, str) else _only(prepared, entries))
+            were_measured = all(entry.evidence.kind == "measured" for entry in entries)
+            has_failed |= were_measured and any(trial.status != "ok" for trial in result.history)
+    return max(session.finish(as_json), has_failed)
+
+
+def _entries(presets: list[Preset], capture: Capture, request: Request) -> list[Entry]:
+    manifest = capture.manifest
+    return [
+        entry
+        for preset in presets
+        if (preset.kernel, preset.source_hash, preset.arch)
+        == (manifest.kernel, manifest.source_hash, request.target.arch)
+        for entry in preset.entries
+        if entry.match.launch == manifest.match
+    ]
+
+
+def _only(prepared: Prepared, entries: list[Entry]) -> Prepared:
+    subject, space = prepared
+    names = [name for name in space.unchanged if any(name in entry.settings for entry in entries)]
+    start = {name: space.unchanged[name] for name in names}
+    points = [start, *({name: entry.settings.get(name, start[name]) for name in names} for entry in entries)]
+    dimensions = {name: list(dict.fromkeys(point[name] for point in points)) for name in names}
+    return subject, Space(dimensions, {}, {}, space.unchanged, seeds=points, permitted=points)

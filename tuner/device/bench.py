@@ -1,0 +1,123 @@
+"""One capture on the GPU: its baseline, and the candidates that are checked and timed against it."""
+
+import functools
+import math
+import statistics
+from collections.abc import Sequence
+
+import torch
+import triton
+
+from lowtune.capture.store import Capture
+from lowtune.device.buffers import Buffers
+from lowtune.device.checker import Checker, Run, Unverifiable, other_values
+from lowtune.device.roles import find_roles
+from lowtune.launch.call import Launch
+from lowtune.launch.settings import Settings
+from lowtune.launch.variant import Variant
+from lowtune.lowering.analysis.effects import Effects
+from lowtune.lowering.targets import Target
+from lowtune.profiles.timing import Replay, Stopwatch, last_level_cache_bytes
+
+# A replay this long hides the few microseconds that starting it takes.
+REPLAY_US = 2000
+MAX_LAUNCHES = 128
+# The copies together exceed the last-level cache this many times, and take at most this share of free memory.
+CACHE_MULTIPLE, MEMORY_SHARE = 3, 0.4
+SCREENING_ROUNDS = 5
+# A candidate this much slower in one replay is not timed further.
+HOPELESS = 1.5
+
+
+class Bench:
+    def __init__(self, capture: Capture, target: Target, effects: Effects) -> None:
+        triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
+        self._capture, self._target, self._effects = capture, target, effects
+        self._shipped = capture.manifest.shipped
+        self._inputs = [content.cuda() for content in capture.read_storages()]
+        self._buffers = Buffers(capture.manifest.storages, 1, "cuda")
+        self._launch = capture.launch_on(self._buffers.storages())
+        self._roles = find_roles(self._launch, self._buffers.storages(), effects)
+        self._stock = self._variant(self._shipped)
+        self.checker = self._checker(self._inputs)
+        self._rotation, self._launches = self._buffers, [self._launch]
+        self._stopwatch = Stopwatch(self._restore)
+        self._rotate(self._stopwatch.alternate([self._replay(self._stock, self._shipped)], 1)[0][0])
+        self._baseline = self._replay(self._stock, self._shipped)
+        self.baseline_us = statistics.median(self._stopwatch.alternate([self._baseline], SCREENING_ROUNDS)[0])
+
+    def screen(self, settings: Settings) -> str | float:
+        """What is wrong with a candidate, or else its time as a share of the baseline's."""
+        variant = self._variant(settings)
+        if fault := self.checker.fault(self._runner(variant, settings, self._launch)):
+            return fault
+        replays = [self._baseline, self._replay(variant, settings)]
+        ratios = self._ratios(replays, 1)
+        if ratios[0] < HOPELESS:
+            ratios += self._ratios(replays, SCREENING_ROUNDS - 1)
+        return statistics.median(ratios)
+
+    def recheck(self, settings: Settings) -> str | None:
+        """A finalist's harder check: repeated, and on other values too."""
+        run = self._runner(self._variant(settings), settings, self._launch)
+        if fault := self.checker.repeated_fault(run):
+            return fault
+        fault = self._second_checker.fault(run) if self._second_checker else None
+        return fault and f"on other input values, {fault}"
+
+    def race(self, candidates: Sequence[Settings], seconds: float, min_rounds: int) -> list[list[float]]:
+        """Fresh times for each candidate, taken in alternation."""
+        replays = [self._replay(self._variant(settings), settings) for settings in candidates]
+        round_seconds = len(replays) * len(self._launches) * self.baseline_us / 1e6
+        rounds = min(10 * min_rounds, max(min_rounds, int(seconds / round_seconds)))
+        # The first rounds bring clocks and power to their steady state.
+        warm_up = rounds // 4
+        return [times[warm_up:] for times in self._stopwatch.alternate(replays, warm_up + rounds)]
+
+    @functools.cached_property
+    def _second_checker(self) -> Checker | None:
+        try:
+            return self._checker(other_values(self._inputs, self._roles))
+        except Unverifiable:
+            # The kernel needs its floats to fit together, so only the captured ones mean anything.
+            return None
+
+    def _checker(self, inputs: Sequence[torch.Tensor]) -> Checker:
+        baseline = self._runner(self._stock, self._shipped, self._launch)
+        return Checker(self._buffers, inputs, self._roles, self._effects, baseline)
+
+    def _variant(self, settings: Settings) -> Variant:
+        call = self._launch.resolve(settings)
+        variant = Variant(call, self._target)
+        variant.load(call)
+        return variant
+
+    def _runner(self, variant: Variant, settings: Settings, launch: Launch) -> Run:
+        return lambda: variant.run(launch.resolve(settings))
+
+    def _replay(self, variant: Variant, settings: Settings) -> Replay:
+        return Replay([self._runner(variant, settings, launch) for launch in self._launches])
+
+    def _ratios(self, replays: list[Replay], rounds: int) -> list[float]:
+        return [after / before for before, after in zip(*self._stopwatch.alternate(replays, rounds), strict=True)]
+
+    def _rotate(self, launch_us: float) -> None:
+        """Makes enough copies that no launch finds its data in the cache, or changed by an earlier one."""
+        footprint = sum(content.numel() for content in self._inputs)
+        count = min(MAX_LAUNCHES, math.ceil(REPLAY_US / launch_us))
+        past_cache = min(MAX_LAUNCHES, math.ceil(CACHE_MULTIPLE * last_level_cache_bytes() / footprint))
+        rereads = any(role.is_read and role.is_written for role in self._roles)
+        torch.cuda.empty_cache()
+        affordable = int(MEMORY_SHARE * torch.cuda.mem_get_info()[0] / footprint)
+        copies = min(affordable, max(past_cache, count if rereads else 1))
+        if copies > 1:
+            self._rotation = Buffers(self._capture.manifest.storages, copies, "cuda", guard=0)
+        for number, content in enumerate(self._inputs):
+            self._rotation.fill(number, content)
+        launches = [self._capture.launch_on(self._rotation.storages(copy)) for copy in range(self._rotation.copies)]
+        self._launches = launches if rereads else launches * math.ceil(count / len(launches))
+
+    def _restore(self) -> None:
+        for number, role in enumerate(self._roles):
+            if role.is_read and role.is_written:
+                self._rotation.fill(number, self._inputs[number])

@@ -1,0 +1,33 @@
+"""The device worker's entry points. It holds one capture at a time."""
+
+import gc
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lowtune.capture.store import Capture
+from lowtune.device.bench import Bench
+from lowtune.lowering.analysis.effects import Effects
+from lowtune.lowering.targets import Target
+
+_open: list[Bench] = []
+
+
+@dataclass(frozen=True)
+class Baseline:
+    time_us: float
+    tolerances: dict[str, float]
+
+
+def open_bench(folder: Path, target: Target, effects: Effects) -> Baseline:
+    _open.clear()
+    gc.collect()
+    torch.cuda.empty_cache()
+    _open.append(bench := Bench(Capture(folder), target, effects))
+    return Baseline(bench.baseline_us, bench.checker.tolerances)
+
+
+def use_bench(method: str, *args: Any) -> Any:
+    return getattr(_open[0], method)(*args)

@@ -1,0 +1,78 @@
+"""How far an output may be from the baseline's. docs/checking.md states the rule."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from lowtune.lowering.analysis.effects import Effects
+
+# Units in the last place, for the output's type, a dot's rounded operands, and sums in 16 and in more bits.
+ROUNDING_UNITS, NARROW_SUM_UNITS, WIDE_SUM_UNITS = 2, 8, 1024
+SPREAD_FACTOR = 4
+# Beyond this, a comparison would pass nearly anything.
+LARGEST_TOLERANCE = 0.26
+# Elements compared at a time, to bound the memory that their wide copies take.
+CHUNK = 2**25
+_EPSILONS = {"f64": 2.0**-52, "f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
+_FP8_EPSILON = 2.0**-3
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The baseline's result in one storage. An element may be off by `tolerance * (|element| + scale)`."""
+
+    values: torch.Tensor
+    scale: float
+    tolerance: float
+
+    def worst_error(self, found: torch.Tensor) -> float:
+        """In the units of `tolerance`; infinite for an integer, NaN or infinity that differs."""
+        if torch.equal(bits(found), bits(self.values)):
+            return 0.0
+        if not self.values.is_floating_point():
+            return float("inf")
+        worst = 0.0
+        for expected, actual in zip(_widened(self.values), _widened(found), strict=True):
+            error = (actual - expected).abs() / (expected.abs() + self.scale)
+            error = error.nan_to_num(float("inf"), float("inf"))
+            error.masked_fill_((actual == expected) | (actual.isnan() & expected.isnan()), 0)
+            worst = max(worst, float(error.max()))
+        return worst
+
+
+def bits(values: torch.Tensor) -> torch.Tensor:
+    kinds = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    return values.view(kinds[min(8, values.element_size())])
+
+
+def typical_size(before: torch.Tensor, after: torch.Tensor) -> float:
+    """The median magnitude of the finite, non-zero values that the kernel wrote; 0 if there are none.
+
+    A mean would let a few huge values, such as a mask's -1e30, excuse errors in all the others.
+    """
+    medians = []
+    changes = torch.split(bits(before) != bits(after), CHUNK) if after.is_floating_point() else [after != before]
+    for values, changed in zip(_widened(after) if after.is_floating_point() else [after], changes, strict=True):
+        written = values[changed & (values != 0) & values.isfinite()]
+        if written.numel():
+            medians.append(float(written[:: 1 + written.numel() // 2**16].double().abs().median()))
+    return sorted(medians)[len(medians) // 2] if medians else 0.0
+
+
+def rounding_tolerance(dtype: torch.dtype, effects: Effects) -> float:
+    if not dtype.is_floating_point:
+        return 0.0
+    own = torch.finfo(dtype).eps
+    sums = [_EPSILONS.get(name, _FP8_EPSILON) for name in effects.summed_in]
+    allowances = [
+        own * (ROUNDING_UNITS if dtype.itemsize < 4 else NARROW_SUM_UNITS),
+        *(epsilon * (NARROW_SUM_UNITS if epsilon > 1e-6 else WIDE_SUM_UNITS) for epsilon in sums),
+        *(_EPSILONS.get(name, _FP8_EPSILON) * ROUNDING_UNITS for name in effects.rounded_to),
+    ]
+    return min(LARGEST_TOLERANCE, max(allowances))
+
+
+def _widened(values: torch.Tensor) -> Iterator[torch.Tensor]:
+    for chunk in torch.split(values, CHUNK):
+        yield chunk if values.dtype == torch.float64 else chunk.float()

@@ -1,0 +1,142 @@
+"""Reads YAML that people write, and writes files whole or not at all."""
+
+import difflib
+import os
+import re
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+import yaml
+
+from lowtune.lowering.errors import InputError
+
+MAX_YAML_BYTES = 2**20
+MAX_YAML_DEPTH = 20
+Model = TypeVar("Model", bound="Document")
+
+
+class Document(pydantic.BaseModel):
+    """Part of a file. Keys are read in any letter case, and unknown ones are errors."""
+
+    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        folded = {str(key).strip().lower(): value for key, value in data.items()}
+        if len(folded) < len(data):
+            raise ValueError("a key is given twice, in different letter case")
+        for key in folded.keys() - cls.model_fields.keys():
+            raise ValueError(unknown("key", key, cls.model_fields))
+        return folded
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
+    names = list(choices)
+    close = difflib.get_close_matches(name, names, n=1)
+    hint = f" (did you mean '{close[0]}'?)" if close else ""
+    return f"unknown {kind} '{name}'{hint}; choose from {', '.join(names)}"
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses what PyYAML would let through silently, or take very long over."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        mark = self.peek_event().start_mark  # type: ignore[no-untyped-call]
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.MarkedYAMLError(problem="aliases (*name) are not supported", problem_mark=mark)
+        if self.depth >= MAX_YAML_DEPTH:
+            raise yaml.MarkedYAMLError(problem=f"nested deeper than {MAX_YAML_DEPTH} levels", problem_mark=mark)
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+            # A kernel's argument may be called N, on or y.
+            key.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+    def construct_decimal(self, node: Any) -> int:
+        if not re.fullmatch(r"[-+]?(0|[1-9][0-9_]{0,30})", node.value):
+            problem = f"'{node.value[:40]}' is ambiguous; write a plain decimal number, or quote it"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        return int(node.value.replace("_", ""))
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_YAML_BYTES + 1)
+        if len(content) > MAX_YAML_BYTES:
+            raise InputError(f"{path} is larger than the limit of 1 MiB for a YAML file")
+        data = yaml.load(content, _Loader)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: broken YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path}: broken YAML, or not UTF-8: {str(error).splitlines()[0]}") from None
+    if not isinstance(data, dict):
+        raise InputError(f"{path} must hold `key: value` lines, but is {'empty' if data is None else 'something else'}")
+    return data
+
+
+def validated(model: type[Model], data: object, origin: object) -> Model:
+    try:
+        return model.model_validate(data)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        message = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{origin}: {where + ': ' if where else ''}{message}") from None
+
+
+def check_format(data: dict[str, Any], supported: int, origin: object) -> None:
+    found = next((value for key, value in data.items() if key.lower() == "format"), None)
+    if found is None:
+        raise InputError(f"{origin} has no `format` key, so lowtune did not write it")
+    if str(found) != str(supported):
+        raise InputError(f"{origin} has format {found}, and this lowtune reads format {supported}; upgrade lowtune")
+
+
+def dump_yaml(data: object) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=120, allow_unicode=True)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def file_stem(name: str) -> str:
+    return re.sub(r"[^\w.+]+", "-", name).strip("-.")[:100]

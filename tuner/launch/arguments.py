@@ -1,0 +1,93 @@
+"""Looks into a launch's arguments: tuples, tensor descriptors and reinterpreted tensors included."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from lowtune.lowering.internals import TensorWrapper
+from lowtune.lowering.site import LaunchFacts
+
+Grid = tuple[int, int, int]
+
+
+def leaves(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Arguments by name, and the members of tuples by `name.index`."""
+    for name, value in arguments.items():
+        if isinstance(value, tuple):
+            yield from leaves({f"{name}.{index}": member for index, member in enumerate(value)})
+        else:
+            yield name, value
+
+
+def tensor_of(value: Any) -> torch.Tensor | None:
+    while isinstance(value, TensorDescriptor | TensorWrapper):
+        value = value.base
+    return value if isinstance(value, torch.Tensor) else None
+
+
+def tensors(arguments: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    return {name: tensor for name, value in leaves(arguments) if (tensor := tensor_of(value)) is not None}
+
+
+def storage_spans(named: Mapping[str, torch.Tensor]) -> list[tuple[int, int]]:
+    """The address ranges that the tensors' storages cover, in the order of first use.
+
+    Storages that overlap (DLPack and `from_blob` make such) count as one.
+    """
+    spans: list[tuple[int, int]] = []
+    for tensor in named.values():
+        storage = tensor.untyped_storage()
+        start, stop = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+        touching = [span for span in spans if span[0] < stop and start < span[1]]
+        if touching:
+            merged = (min(start, *(span[0] for span in touching)), max(stop, *(span[1] for span in touching)))
+            spans = [merged if span == touching[0] else span for span in spans if span not in touching[1:]]
+        elif stop > start:
+            spans.append((start, stop))
+    return spans
+
+
+def place_in(spans: list[tuple[int, int]], tensor: torch.Tensor) -> tuple[int, int] | None:
+    """The span that holds the tensor, and the tensor's byte offset in it."""
+    base = tensor.untyped_storage().data_ptr()
+    for number, (start, stop) in enumerate(spans):
+        if start <= base < stop:
+            return number, base - start + int(tensor.storage_offset()) * tensor.element_size()
+    return None
+
+
+def places(named: Mapping[str, torch.Tensor]) -> dict[str, tuple[int, int]]:
+    """Each tensor's storage number, and its byte offset from the first tensor in that storage."""
+    spans = storage_spans(named)
+    found: dict[str, tuple[int, int]] = {}
+    origins: dict[int, int] = {}
+    for position, (name, tensor) in enumerate(named.items()):
+        number, offset = place_in(spans, tensor) or (len(spans) + position, 0)
+        found[name] = number, offset - origins.setdefault(number, offset)
+    return found
+
+
+def varying_integers(kernel: Any) -> set[str]:
+    """The arguments that the author marked as changing from launch to launch."""
+    return {param.name for param in kernel.params if param.do_not_specialize}
+
+
+def launch_facts(kernel: Any, arguments: Mapping[str, Any], grid: Grid) -> LaunchFacts:
+    named = tensors(arguments)
+    unknown = varying_integers(kernel) | {param.name for param in kernel.params if param.is_constexpr}
+    return LaunchFacts(
+        integers={
+            name: value
+            for name, value in leaves(arguments)
+            if type(value) is int and name.partition(".")[0] not in unknown
+        },
+        places=places(named),
+        row_pitches={
+            name: max(tensor.stride()[-2:]) * tensor.element_size()
+            for name, tensor in named.items()
+            if tensor.dim() > 1
+        },
+        grid=grid,
+    )

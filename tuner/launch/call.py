@@ -1,0 +1,86 @@
+"""A launch as the program wrote it, and the call that it becomes under some settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lowtune.launch.arguments import Grid, launch_facts
+from lowtune.launch.settings import Plain, Settings, plain
+from lowtune.launch.wrappers import AutotuneLayer, HeuristicsLayer, Layer
+from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.site import LaunchFacts
+
+
+@dataclass(frozen=True)
+class Call:
+    """What reaches the JIT function once the wrappers have run."""
+
+    kernel: Any
+    # The kernel's arguments and Triton's options, all by name.
+    keywords: dict[str, Any]
+    knobs: dict[str, Any]
+    grid: Grid
+    configs: tuple[Any, ...]
+    # What the heuristics gave.
+    derived: dict[str, Plain]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {name: self.keywords[name] for name in self.kernel.arg_names}
+
+    @property
+    def facts(self) -> LaunchFacts:
+        return launch_facts(self.kernel, self.arguments, self.grid)
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Any
+    layers: tuple[Layer, ...]
+    # As the program passed them, all by name.
+    keywords: Mapping[str, Any]
+    grid: Any
+
+    @property
+    def has_hooks(self) -> bool:
+        autotuners = [layer for layer in self.layers if isinstance(layer, AutotuneLayer)]
+        return any(config.pre_hook for layer in autotuners for config in layer.configs)
+
+    def resolve(self, settings: Settings) -> Call:
+        """Runs the wrappers in their order, hooks included, with these settings in place of a search."""
+        names = self.kernel.arg_names
+        knobs = {
+            name: value
+            for name, value in settings.items()
+            if name in KNOBS and not KNOBS[name].is_option and name not in names
+        }
+        chosen = [layer.config_for(settings) if isinstance(layer, AutotuneLayer) else None for layer in self.layers]
+        configs = tuple(config for config in chosen if config is not None)
+        supplied = {name for config in configs for name in config.all_kwargs()} | knobs.keys()
+        direct = {name: value for name, value in settings.items() if name not in supplied}
+        keywords = {**self.keywords, **direct}
+        derived = {}
+        for layer, config in zip(self.layers, chosen, strict=True):
+            if isinstance(layer, HeuristicsLayer):
+                for name, heuristic in layer.values.items():
+                    # A launch option that a heuristic picks may be tuned like any other.
+                    keywords[name] = direct[name] if name in direct else heuristic(dict(keywords))
+                    derived[name] = plain(keywords[name])
+            elif config is not None:
+                keywords |= config.all_kwargs()
+                if config.pre_hook is not None:
+                    config.pre_hook(dict(keywords))
+        keywords = defaults(self.kernel) | keywords
+        grid = self.grid({name: keywords[name] for name in names}) if callable(self.grid) else self.grid
+        x, y, z = (int(size) for size in (*grid, 1, 1)[:3])
+        return Call(self.kernel, keywords, knobs, (x, y, z), configs, derived)
+
+
+def by_name(kernel: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Arguments in the kernel's order, then options."""
+    given = {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
+    return {name: given[name] for name in (*kernel.arg_names, *sorted(kwargs)) if name in given}
+
+
+def defaults(kernel: Any) -> dict[str, Any]:
+    return {param.name: param.default for param in kernel.params if param.has_default}

@@ -1,0 +1,55 @@
+"""Names a kernel by what it computes: its source, callees and global constants, but not its line numbers."""
+
+import ast
+import hashlib
+import types
+from typing import Any
+
+from lowtune.lowering.internals import JITCallable, jit_options
+
+
+def source_hash(kernel: Any) -> str:
+    return hashlib.sha256(repr(_contents(kernel, set())).encode()).hexdigest()[:16]
+
+
+def is_tritons_own(function: Any) -> bool:
+    return str(function.__module__).partition(".")[0] == "triton"
+
+
+def referenced_globals(function: Any) -> dict[str, Any]:
+    """The globals and closure variables that the source names."""
+    scope = function.get_capture_scope()
+    names = {node.id for node in ast.walk(function.parse()) if isinstance(node, ast.Name)}
+    local = set(function.fn.__code__.co_varnames) | set(function.fn.__code__.co_cellvars)
+    return {name: scope[name] for name in sorted(names - local) if name in scope}
+
+
+def _contents(value: Any, seen: set[int]) -> object:
+    if type(value).__name__ == "constexpr":
+        return _contents(value.value, seen)
+    if isinstance(value, tuple):
+        return [_contents(member, seen) for member in value]
+    if not isinstance(value, JITCallable):
+        is_named = isinstance(value, types.ModuleType | types.FunctionType | type)
+        return value.__name__ if is_named else str(value)
+    if id(value) in seen or is_tritons_own(value):
+        return value.__name__
+    seen.add(id(value))
+    used = referenced_globals(value)
+    for node in ast.walk(value.parse()):
+        if isinstance(node, ast.Attribute) and (member := _module_member(node, used)) is not None:
+            used[ast.unparse(node)] = member
+    defaults = value.fn.__defaults__ or ()
+    named = {name: _contents(each, seen) for name, each in used.items()}
+    return value.src, jit_options(value), _contents(defaults, seen), named
+
+
+def _module_member(node: ast.expr, scope: dict[str, Any]) -> Any:
+    """What `helpers.scale` stands for, where `helpers` is a module other than Triton's."""
+    if isinstance(node, ast.Name):
+        return scope.get(node.id)
+    if not isinstance(node, ast.Attribute):
+        return None
+    owner = _module_member(node.value, scope)
+    is_foreign_module = isinstance(owner, types.ModuleType) and owner.__name__.partition(".")[0] != "triton"
+    return getattr(owner, node.attr, None) if is_foreign_module else None

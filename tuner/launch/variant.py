@@ -1,0 +1,23 @@
+"""A kernel with its knobs set, launched by Triton's own JIT."""
+
+from typing import Any
+
+from lowtune.launch.call import Call
+from lowtune.lowering.internals import with_compiler
+from lowtune.lowering.lower import lower
+from lowtune.lowering.targets import Target
+
+
+class Variant:
+    """Valid only for calls that have the facts of the one that it was made from."""
+
+    def __init__(self, call: Call, target: Target) -> None:
+        knobs, facts = call.knobs, call.facts
+        self._twin = with_compiler(call.kernel, lambda kernel: lower(kernel, target, knobs, facts))
+
+    def load(self, call: Call) -> None:
+        """Compiles, and loads the binary on the GPU, so that whatever can fail does so before a launch."""
+        self._twin.run(grid=call.grid, warmup=True, **call.keywords)[call.grid]
+
+    def run(self, call: Call) -> Any:
+        return self._twin.run(grid=call.grid, warmup=False, **call.keywords)

@@ -1,0 +1,1 @@
+"""Tuned settings as YAML files, and their use in a running program."""

@@ -1,0 +1,81 @@
+"""The preset file. It is data: it holds no code, no path and no free compiler flag."""
+
+from typing import Annotated, Any, Literal
+
+import pydantic
+
+from lowtune.files import Document, unknown
+from lowtune.launch.settings import Plain
+from lowtune.lowering.errors import InputError
+from lowtune.lowering.knobs import KNOBS
+
+FORMAT = 1
+Evidence = Annotated[
+    Literal["measured", "recorded", "estimated"], pydantic.BeforeValidator(lambda label: str(label).lower())
+]
+
+
+class Match(Document):
+    """When an entry applies. `grid` and `heuristics` are as evaluated with the entry's settings."""
+
+    arguments: dict[str, Plain]
+    options: dict[str, Plain] = {}
+    overlap: list[dict[str, int]] = []
+    heuristics: dict[str, Plain] = {}
+    grid: tuple[int, int, int]
+
+    @property
+    def launch(self) -> dict[str, Any]:
+        """The part that is known before any setting is applied."""
+        return {"arguments": self.arguments, "options": self.options, "overlap": self.overlap}
+
+
+class Support(Document):
+    """Why an entry's settings were chosen."""
+
+    kind: Evidence
+    baseline_us: float | None = None
+    best_us: float | None = None
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    tolerance: dict[str, float] = {}
+    score: float | None = None
+
+
+class Entry(Document):
+    match: Match
+    # Constexprs, and the options that the author's configs set.
+    constexprs: dict[str, Plain] = {}
+    knobs: dict[str, int | str] = {}
+    evidence: Support
+
+    @pydantic.field_validator("knobs", mode="before")
+    @classmethod
+    def _legal_knobs(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        knobs = {str(name).lower(): value for name, value in written.items()}
+        if len(knobs) < len(written):
+            raise ValueError("a knob is given twice, in different letter case")
+        for name in knobs.keys() - KNOBS.keys():
+            raise ValueError(unknown("knob", name, KNOBS))
+        try:
+            return {name: KNOBS[name].parse(value) for name, value in knobs.items()}
+        except InputError as error:
+            raise ValueError(str(error)) from None
+
+    @property
+    def settings(self) -> dict[str, Plain]:
+        return {**self.constexprs, **{name: value for name, value in self.knobs.items() if value != "auto"}}
+
+
+class Preset(Document):
+    format: int = FORMAT
+    kernel: str
+    source_hash: str
+    # The GPU's model. A shortlist of estimates has none.
+    gpu: str | None
+    arch: str
+    triton: str
+    ptxas: str | None = None
+    entries: list[Entry]

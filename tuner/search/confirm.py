@@ -1,0 +1,57 @@
+"""The final comparison. The best of many noisy trials flatters itself, so only fresh times are reported."""
+
+from lowtune.profiles.comparison import Comparison, compare
+from lowtune.reports.run import Trial
+from lowtune.search.config import SearchConfig
+from lowtune.search.device import Device
+from lowtune.search.loop import rejection
+from lowtune.search.subject import Subject, expect
+
+MIN_ROUNDS = 12
+# Among finalists this close to the fastest, the one that changes least wins.
+TIE = 0.005
+# Finalists that fail their harder check are replaced, up to this multiple of their number.
+MAX_RECHECKS = 3
+
+
+def confirm(
+    subject: Subject, history: list[Trial], device: Device, config: SearchConfig
+) -> tuple[Trial | None, Comparison | None]:
+    """The best candidate that passes every check, if any was faster in its trial, and its fresh comparison."""
+    finalists = _finalists(subject, history, device, config)
+    if not finalists:
+        return None, None
+
+    def race(trials: list[Trial]) -> list[Comparison]:
+        settings = [subject.settings(trial.changes) for trial in (history[0], *trials)]
+        seconds = config.confirm_time / 2
+        outcome = device.call("race", settings, seconds, MIN_ROUNDS, extra_seconds=5 * seconds)
+        baseline, *others = expect(outcome, "the final comparison failed")
+        return [compare(baseline, times) for times in others]
+
+    winner = finalists[0]
+    if len(finalists) > 1:
+        speedups = [comparison.speedup for comparison in race(finalists)]
+        tied = [
+            (trial, each) for trial, each in zip(finalists, speedups, strict=True) if each * (1 + TIE) >= max(speedups)
+        ]
+        winner = min(tied, key=lambda pair: (len(pair[0].changes), -pair[1]))[0]
+    return winner, race([winner])[0]
+
+
+def _finalists(subject: Subject, history: list[Trial], device: Device, config: SearchConfig) -> list[Trial]:
+    faster = sorted((trial for trial in history if (trial.cost or 1) < 1), key=lambda trial: trial.cost or 1)
+    if not faster:
+        return []
+    near_best = [trial for trial in faster if (trial.cost or 1) <= (faster[0].cost or 1) * (1 + 2 * TIE)]
+    simplest = min(near_best, key=lambda trial: len(trial.changes))
+    queue = [simplest, *(trial for trial in faster if trial is not simplest)]
+    passed: list[Trial] = []
+    for trial in queue[: MAX_RECHECKS * config.finalists]:
+        if len(passed) == config.finalists:
+            break
+        if (outcome := device.call("recheck", subject.settings(trial.changes))) is None:
+            passed.append(trial)
+        else:
+            (trial.status, trial.message), trial.cost = rejection(outcome), None
+    return passed

@@ -1,0 +1,74 @@
+"""Proposes points near the best one so far.
+
+Most knobs lose on most kernels, and the few that gain mostly add up. So each value is tried alone
+once, and those that did well are tried again on top of every new best point.
+"""
+
+import random
+from collections.abc import Iterator
+
+from lowtune.launch.settings import Plain, Settings
+from lowtune.search.space import Space
+
+# Trial times repeat to about this share, so a smaller gain does not move the search.
+NOISE = 0.01
+# A value that cost this much alone comes back only in pairs, or through Optuna's sampler.
+CLEAR_LOSS = 1.15
+Move = tuple[str, Plain]
+Point = dict[str, Plain]
+
+
+class Guide:
+    def __init__(self, space: Space, seed: int) -> None:
+        self._space = space
+        self._random = random.Random(seed)
+        self._best, self._best_cost = space.start, float("inf")
+        self._seeds = [space.start, *(space.start | seed for seed in space.seeds)]
+        self._proposed: set[str] = set()
+        self._costs: dict[str, float] = {}
+        self._origins: dict[str, tuple[Move, str]] = {}
+        # Each move's cost as a share of its starting point's. Untried ones rank by their place in the list.
+        self._effects: dict[Move, float] = {
+            (name, value): 1 - 2 * NOISE / (1 + place) if place else CLEAR_LOSS - NOISE
+            for name, values in space.dimensions.items()
+            for place, value in enumerate(values)
+        }
+
+    def propose(self) -> Point | None:
+        """None leaves the choice to Optuna's sampler."""
+        for point, move in self._ideas():
+            if _key(point) not in self._proposed and self._space.permits(point):
+                self._proposed.add(_key(point))
+                if move is not None:
+                    self._origins[_key(point)] = move, _key(self._best)
+                return point
+        return None
+
+    def learn(self, point: Settings, cost: float) -> None:
+        key = _key(point)
+        self._proposed.add(key)
+        self._costs[key] = cost
+        if key in self._origins:
+            move, origin = self._origins[key]
+            self._effects[move] = cost / self._costs.get(origin, 1.0)
+        if cost < self._best_cost * (1 - NOISE):
+            self._best, self._best_cost = dict(point), cost
+
+    def _ideas(self) -> Iterator[tuple[Point, Move | None]]:
+        for seed in self._seeds:
+            yield seed, None
+        moves = [
+            move for move in sorted(self._effects, key=self._effects.__getitem__) if move not in self._best.items()
+        ]
+        for name, value in moves:
+            if self._effects[name, value] < CLEAR_LOSS:
+                yield self._best | {name: value}, (name, value)
+        # Some gains need two changes at once, such as narrower vectors under a register cap.
+        if len(moves) > 1 and self._random.random() < 0.7:
+            weights = [min(self._effects[move], 3) ** -3 for move in moves]
+            for _ in range(20):
+                yield self._best | dict(self._random.choices(moves, weights, k=2)), None
+
+
+def _key(point: Settings) -> str:
+    return repr(sorted(point.items()))

@@ -1,0 +1,163 @@
+"""The search: workers compile what comes next while the GPU checks and times what is ready."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lowtune.launch.settings import Settings
+from lowtune.reports.run import Status, Trial
+from lowtune.search.config import SearchConfig
+from lowtune.search.device import Device
+from lowtune.search.study import Proposal, Study
+from lowtune.search.subject import Subject
+from lowtune.workers.compiling import Binary, compile_job
+from lowtune.workers.process import Failure, Worker, finished
+
+# How often the progress display hears from a search in which nothing finishes.
+TICK_SECONDS = 0.5
+# Repeated binaries cost no budget, but a space may hold little else.
+MAX_REPEATS_IN_A_ROW = 40
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    proposal: Proposal
+    binary: Binary
+    # The same instructions on the same grid take the same time.
+    identity: object
+
+
+class Search:
+    """With no device, a candidate's cost is its estimate."""
+
+    def __init__(
+        self, subject: Subject, study: Study, config: SearchConfig, baseline: Binary, device: Device | None
+    ) -> None:
+        self._subject, self._study, self._config = subject, study, config
+        self._baseline, self._device = baseline, device
+        self._started = time.monotonic()
+        self.history = [self._trial(0, {}, "ok", 1.0, "", baseline)]
+        self._costs: dict[object, float | None] = {(baseline.resources.digest, subject.shipped_call.grid): 1.0}
+        self._compiling: dict[Worker, tuple[Proposal, object]] = {}
+        self._ready: deque[_Compiled] = deque()
+        self._running: _Compiled | None = None
+        self._repeats = 0
+        self._is_exhausted = False
+
+    def run(self, compilers: list[Worker], report: Callable[[list[Trial], float], None]) -> None:
+        """`report` gets the trials so far and an estimate of the seconds left."""
+        workers = [*compilers, *([self._device.worker] if self._device else [])]
+        while (left := self._config.time - (time.monotonic() - self._started)) > 0:
+            self._feed_device()
+            self._feed_compilers(compilers)
+            if not (self._compiling or self._running):
+                break
+            pace = (self._config.time - left) / len(self.history)
+            report(
+                self.history, min(left, pace * (self._config.trials - len(self.history))) if self.history[1:] else left
+            )
+            for worker in finished(workers, min(left, TICK_SECONDS)):
+                if worker in self._compiling:
+                    self._compiled(*self._compiling.pop(worker), worker.result())
+                else:
+                    self._measured()
+        for worker in self._compiling:
+            worker.stop()
+        if self._running:
+            self._measured()
+
+    def _feed_compilers(self, compilers: list[Worker]) -> None:
+        idle = [worker for worker in compilers if not worker.is_busy]
+        while idle and self._wants_more(len(compilers)):
+            if (proposal := self._study.ask()) is None:
+                self._is_exhausted = True
+                return
+            try:
+                job = self._subject.job(proposal.changes)
+            except Exception as error:
+                # The user's grid, heuristics or hooks have no answer for these values.
+                self._record(proposal, "refused", message=f"{type(error).__name__}: {error}")
+                continue
+            self._compiling[idle[-1]] = proposal, job.facts.grid
+            idle.pop().submit(compile_job, job, seconds=self._config.compile_timeout)
+            if self._running and finished([self._device.worker] if self._device else [], 0):
+                # Asking takes milliseconds, and the GPU should not wait for it.
+                self._measured()
+                self._feed_device()
+
+    def _wants_more(self, compilers: int) -> bool:
+        under_way = len(self._compiling) + len(self._ready) + (self._running is not None)
+        has_budget = len(self.history) + under_way < self._config.trials
+        # A long queue would hold proposals made from stale results.
+        is_backed_up = len(self._ready) > max(2, compilers // 4)
+        return has_budget and not (is_backed_up or self._is_exhausted or self._repeats >= MAX_REPEATS_IN_A_ROW)
+
+    def _compiled(self, proposal: Proposal, grid: object, outcome: Binary | Failure) -> None:
+        if isinstance(outcome, Failure):
+            statuses: dict[str, Status] = {"refused": "refused", "timeout": "compile_timeout"}
+            self._record(proposal, statuses.get(outcome.kind, "compile_error"), message=outcome.message)
+        elif outcome.resources.programs_per_unit == 0:
+            message = f"needs more {outcome.resources.limited_by} than the GPU has"
+            self._record(proposal, "too_large", message=message, binary=outcome)
+        else:
+            self._ready.append(_Compiled(proposal, outcome, (outcome.resources.digest, grid)))
+        self._feed_device()
+
+    def _feed_device(self) -> None:
+        while self._ready and self._running is None:
+            compiled = self._ready.popleft()
+            if compiled.identity in self._costs:
+                self._repeats += 1
+                self._study.tell(compiled.proposal, self._costs[compiled.identity])
+            elif self._device is None:
+                self._costs[compiled.identity] = cost = compiled.binary.cost / self._baseline.cost
+                self._record(compiled.proposal, "ok", cost, binary=compiled.binary)
+            else:
+                self._running = compiled
+                self._device.submit("screen", self._subject.settings(compiled.proposal.changes))
+
+    def _measured(self) -> None:
+        assert self._device is not None and self._running is not None
+        compiled, self._running, outcome = self._running, None, self._device.result()
+        self._costs[compiled.identity] = outcome if isinstance(outcome, float) else None
+        if isinstance(outcome, float):
+            self._record(compiled.proposal, "ok", outcome, binary=compiled.binary)
+        else:
+            status, message = rejection(outcome)
+            self._record(compiled.proposal, status, message=message, binary=compiled.binary)
+
+    def _record(
+        self,
+        proposal: Proposal,
+        status: Status,
+        cost: float | None = None,
+        message: str = "",
+        binary: Binary | None = None,
+    ) -> None:
+        self._repeats, self._is_exhausted = 0, False
+        self._study.tell(proposal, cost)
+        self.history.append(self._trial(len(self.history), proposal.changes, status, cost, message, binary))
+
+    def _trial(
+        self, number: int, changes: Settings, status: Status, cost: float | None, message: str, binary: Binary | None
+    ) -> Trial:
+        shown = ("registers", "spill_bytes", "shared_bytes", "occupancy")
+        return Trial(
+            number=number,
+            seconds=round(time.monotonic() - self._started, 2),
+            changes=dict(changes),
+            status=status,
+            cost=cost,
+            message=message,
+            **{name: getattr(binary.resources, name) for name in shown if binary},
+        )
+
+
+def rejection(outcome: Failure | str) -> tuple[Status, str]:
+    """The status and message for what the device said against a candidate."""
+    if isinstance(outcome, str):
+        return "wrong", outcome
+    if outcome.kind == "timeout":
+        return "run_timeout", outcome.message
+    return "too_large" if outcome.message.startswith("OutOfResources") else "run_error", outcome.message

@@ -1,0 +1,115 @@
+"""What is searched for one launch, and the reason for each thing that is not."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from lowtune.launch.settings import Plain, Settings
+from lowtune.lowering.errors import InputError
+from lowtune.lowering.knob import AUTO
+from lowtune.lowering.knobs import KNOBS
+from lowtune.search.constexprs import constexpr_choices, parse_constexpr
+from lowtune.search.subject import Subject
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The user's `--set` and `--space`, as written. A set value is a list of one."""
+
+    values: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    pinned: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Space:
+    # The first value of each is where the search starts.
+    dimensions: dict[str, list[Plain]]
+    fixed: dict[str, str]
+    # The user's --set: part of every candidate, but not of the baseline.
+    pinned: dict[str, Plain]
+    # The value that means "as shipped", for each dimension and pinned name.
+    unchanged: dict[str, Plain]
+    # Tried before anything else.
+    seeds: list[dict[str, Plain]] = field(default_factory=list)
+    # If there are any, a point must agree with one of these.
+    permitted: list[dict[str, Plain]] = field(default_factory=list)
+
+    @property
+    def start(self) -> dict[str, Plain]:
+        return {name: values[0] for name, values in self.dimensions.items()}
+
+    def changes(self, point: Settings) -> dict[str, Plain]:
+        values = {**point, **self.pinned}
+        return {name: value for name, value in values.items() if value != self.unchanged[name]}
+
+    def permits(self, point: Settings) -> bool:
+        return not self.permitted or any(each.items() <= point.items() for each in self.permitted)
+
+
+def build_space(subject: Subject, wishes: Wishes) -> Space:
+    """Wishes that this kernel has no use for are left out; `check_wishes` tells whether any kernel has."""
+    offers: dict[str, list[Plain]] = {}
+    fixed: dict[str, str] = {}
+    unchanged: dict[str, Plain] = {}
+    authors = subject.manifest.author_configs
+    for name in subject.constexprs:
+        unchanged[name] = subject.current[name]
+        choices = constexpr_choices(subject, name)
+        (fixed if isinstance(choices, str) else offers)[name] = choices  # type: ignore[assignment]
+    for name, knob in KNOBS.items():
+        if name in subject.launch.kernel.arg_names:
+            continue
+        is_set = knob.is_option and subject.current.get(name)
+        unchanged[name] = subject.current[name] if is_set else AUTO
+        listed = [] if knob.lacking(subject.target) else [config[name] for config in authors if name in config]
+        if name in subject.survey.offers or len(set(listed)) > 1:
+            offers[name] = [*subject.survey.offers.get(name, ()), *listed]
+        else:
+            fixed[name] = subject.survey.refusals[name]
+    dimensions = {name: _distinct([unchanged[name], *values]) for name, values in offers.items()}
+    pinned = {}
+    for name, written in wishes.values.items():
+        if wish_refusal(subject, name) is None:
+            name = spelled(subject, name)
+            values = _distinct(_parse(subject, name, value, unchanged[name]) for value in written)
+            fixed.pop(name, None)
+            dimensions[name] = sorted(values, key=lambda value: value != unchanged[name])
+            if name in {spelled(subject, each) for each in wishes.pinned}:
+                pinned[name], fixed[name] = dimensions.pop(name)[0], f"set to {values[0]}"
+    wished = {spelled(subject, name) for name in wishes.values}
+    seeds = [
+        {name: config[name] for name in dimensions if config.get(name, ()) in dimensions[name]} for config in authors
+    ]
+    tiles = [{name: seed[name] for name in seed if name in subject.constexprs and name not in wished} for seed in seeds]
+    return Space(dimensions, fixed, pinned, unchanged, seeds, tiles if subject.manifest.configs_are_tied else [])
+
+
+def spelled(subject: Subject, name: str) -> str:
+    """The name as the kernel or the knob spells it."""
+    known = [*subject.constexprs, *KNOBS]
+    alike = [each for each in known if each.lower() == name.lower()]
+    return name if name in known or len(set(alike)) != 1 else alike[0]
+
+
+def wish_refusal(subject: Subject, name: str) -> str | None:
+    """Why the user cannot set this name on this kernel."""
+    name = spelled(subject, name)
+    if name in subject.constexprs:
+        return "the author's heuristic computes it" if name in subject.shipped_call.derived else None
+    if name not in KNOBS or name in subject.launch.kernel.arg_names:
+        return "it is neither a knob nor a constexpr"
+    # Triton's own options are the user's to set, as they are at any launch.
+    return KNOBS[name].lacking(subject.target) if KNOBS[name].is_option else subject.survey.refusals.get(name)
+
+
+def _parse(subject: Subject, name: str, written: object, unchanged: Plain) -> Plain:
+    if name in subject.constexprs:
+        try:
+            return parse_constexpr(written, unchanged)
+        except ValueError as error:
+            raise InputError(f"{name} of {subject.name} cannot be '{written}': {error}") from None
+    value = KNOBS[name].parse(written)
+    return unchanged if value == AUTO else value
+
+
+def _distinct(values: Iterable[Plain]) -> list[Plain]:
+    return list(dict.fromkeys(values))

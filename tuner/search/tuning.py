@@ -1,0 +1,134 @@
+"""Tunes one launch, from its space to its verdict and its preset."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lowtune.capture.store import Manifest
+from lowtune.launch.gpu import Gpu
+from lowtune.lowering.errors import LowtuneError
+from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.targets import Target
+from lowtune.presets.schema import Entry, Match, Preset, Support
+from lowtune.presets.store import compiler_versions
+from lowtune.reports.run import LaunchResult, Trial
+from lowtune.search.config import SearchConfig
+from lowtune.search.confirm import confirm
+from lowtune.search.device import Device
+from lowtune.search.loop import Search
+from lowtune.search.space import Space
+from lowtune.search.study import Study
+from lowtune.search.subject import BASELINE_SECONDS, Subject, expect
+from lowtune.workers.compiling import compile_job
+from lowtune.workers.crew import Crew
+
+Progress = Callable[[list[Trial], float], None]
+
+
+@dataclass(frozen=True)
+class Tuner:
+    crew: Crew
+    config: SearchConfig
+    target: Target
+    # The GPU present, if it is of the target's architecture.
+    gpu: Gpu | None
+
+    def measures(self, manifest: Manifest) -> bool:
+        return self.gpu is not None and manifest.has_real_values
+
+    def blank_result(self, manifest: Manifest, reason: str = "") -> LaunchResult:
+        return LaunchResult(
+            kernel=manifest.kernel,
+            arguments=manifest.match["arguments"],
+            target=self.target.arch,
+            gpu=self.gpu.model if self.gpu and self.measures(manifest) else None,
+            evidence="measured" if self.measures(manifest) else "estimated",
+            verdict="not tuned",
+            reason=reason,
+        )
+
+    def tune(self, subject: Subject, space: Space, journal: Path, progress: Progress) -> LaunchResult:
+        started = time.monotonic()
+        if subject.survey.effects.foreign_addresses:
+            raise LowtuneError("it reads addresses from a tensor or an integer, and no copy of its arguments has them")
+        self.crew.start(with_device=self.measures(subject.manifest))
+        baseline = expect(self.crew.compilers[0].call(compile_job, subject.job({}), seconds=BASELINE_SECONDS))
+        device = Device(self.crew.device, subject, self.config.run_timeout) if self.measures(subject.manifest) else None
+        search = Search(subject, Study(space, self.config, journal), self.config, baseline, device)
+        if not baseline.resources.programs_per_unit and device is None:
+            search.history[0].status, search.history[0].cost = "too_large", None
+        search.run(self.crew.compilers, progress)
+        outcome = _shortlist(search.history) if device is None else self._verdict(subject, search.history, device)
+        changes = outcome.setdefault("changes", {})
+        return self.blank_result(subject.manifest).model_copy(
+            update={
+                **outcome,
+                "config": subject.settings(changes),
+                "shipped": {name: space.unchanged[name] for name in changes},
+                "fixed": space.fixed,
+                "trials": len(search.history),
+                "history": search.history,
+                "seconds": round(time.monotonic() - started, 1),
+            }
+        )
+
+    def _verdict(self, subject: Subject, history: list[Trial], device: Device) -> dict[str, Any]:
+        winner, comparison = confirm(subject, history, device, self.config)
+        baseline_us = round(comparison.baseline_us if comparison else device.baseline.time_us, 2)
+        outcome = {"baseline_us": baseline_us, "tolerance": device.baseline.tolerances}
+        if winner is None or comparison is None:
+            reason = "no candidate that passed the check was faster than the kernel as shipped"
+        elif not comparison.is_gain(self.config.min_gain):
+            low, high = comparison.interval
+            reason = (
+                f"the best candidate ran at {low:.3f}x to {high:.3f}x; a gain starts at {1 + self.config.min_gain:g}x"
+            )
+        else:
+            return outcome | {
+                "verdict": "gain",
+                "changes": winner.changes,
+                "best_us": round(comparison.candidate_us, 2),
+                "speedup": round(comparison.speedup, 3),
+                "interval": tuple(round(bound, 3) for bound in comparison.interval),
+            }
+        return outcome | {"verdict": "no gain", "best_us": baseline_us, "speedup": 1.0, "reason": reason}
+
+
+def _shortlist(history: list[Trial]) -> dict[str, Any]:
+    ranked = _ranked(history)
+    if not ranked:
+        raise LowtuneError("neither the kernel as shipped nor any candidate fits the target")
+    return {"verdict": "shortlist", "changes": ranked[0].changes, "score": round(ranked[0].cost or 0, 3)}
+
+
+def _ranked(history: list[Trial]) -> list[Trial]:
+    return sorted((trial for trial in history if trial.cost), key=lambda trial: (trial.cost, len(trial.changes)))
+
+
+def preset_for(subject: Subject, result: LaunchResult, shortlist_length: int) -> Preset:
+    if result.evidence == "estimated":
+        best = _ranked(result.history)[:shortlist_length]
+        choices = [(trial.changes, Support(kind="estimated", score=round(trial.cost or 0, 3))) for trial in best]
+    else:
+        figures = result.model_dump(include={"baseline_us", "best_us", "speedup", "interval", "tolerance"})
+        choices = [(result.changes, Support(kind=result.evidence, **figures))]
+    entries = []
+    for changes, evidence in choices:
+        call, settings = subject.call(changes), subject.settings(changes)
+        knobs: dict[str, Any] = {
+            name: value for name, value in settings.items() if name in KNOBS and name not in subject.constexprs
+        }
+        entries.append(
+            Entry(
+                match=Match(**subject.manifest.match, heuristics=call.derived, grid=call.grid),
+                constexprs={name: value for name, value in settings.items() if name not in knobs},
+                knobs=knobs,
+                evidence=evidence,
+            )
+        )
+    identity = {"kernel": subject.name, "source_hash": subject.manifest.source_hash}
+    return Preset.model_validate(
+        {**identity, "gpu": result.gpu, "arch": result.target, **compiler_versions(result.target), "entries": entries}
+    )

@@ -1,0 +1,1 @@
+"""Processes that compile and run candidates, and that can be killed without harm."""

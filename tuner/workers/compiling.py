@@ -1,0 +1,57 @@
+"""What compile workers do. They import no torch and touch no GPU."""
+
+import functools
+import pickle
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lowtune.lowering.internals import Specialization
+from lowtune.lowering.ir import Module
+from lowtune.lowering.knob import KnobValue
+from lowtune.lowering.lower import Survey, lower, survey
+from lowtune.lowering.resources import Resources, assembly, find_resources
+from lowtune.lowering.site import LaunchFacts, Site
+from lowtune.lowering.targets import Target
+from lowtune.profiles.estimate import estimated_cost
+
+
+@dataclass(frozen=True)
+class Job:
+    # Pickled apart, so that a worker rebuilds the kernel only once.
+    kernel: bytes
+    specialization: bytes
+    target: Target
+    knobs: dict[str, KnobValue]
+    facts: LaunchFacts
+
+    def load(self) -> Specialization:
+        specialization: Specialization = pickle.loads(self.specialization)
+        return replace(specialization, kernel=_load_kernel(self.kernel))
+
+
+@dataclass(frozen=True)
+class Binary:
+    resources: Resources
+    cost: float
+
+
+def survey_job(job: Job) -> Survey:
+    return survey(job.load(), job.target, job.facts)
+
+
+def compile_job(job: Job) -> Binary:
+    kernel = job.load()
+    compiled = lower(kernel, job.target, job.knobs, job.facts)
+    resources = find_resources(compiled, job.target)
+    site = Site(Module(compiled.asm["ttir"]), kernel.signature, kernel.options, job.target, job.facts)
+    return Binary(resources, estimated_cost(resources, site))
+
+
+def emit_job(job: Job, stage: str) -> str:
+    compiled = lower(job.load(), job.target, job.knobs, job.facts)
+    return assembly(compiled, job.target) if stage == "asm" else str(compiled.asm[stage])
+
+
+@functools.lru_cache(maxsize=2)
+def _load_kernel(pickled: bytes) -> Any:
+    return pickle.loads(pickled)

@@ -1,0 +1,38 @@
+"""All the workers of one command, and the private compile cache that they share."""
+
+import os
+import tempfile
+from typing import Self
+
+from lowtune.workers.process import Worker
+
+# One GPU cannot check and time faster than this many workers compile.
+MAX_COMPILERS = 32
+
+
+class Crew:
+    def __init__(self, compilers: int | None = None) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="lowtune-", ignore_cleanup_errors=True)
+        environment = {
+            "TRITON_CACHE_DIR": f"{self._scratch.name}/cache",
+            # A killed compiler leaves its temporary files behind.
+            "TMPDIR": self._scratch.name,
+            "TRITON_ALWAYS_COMPILE": "0",
+            "TRITON_STORE_BINARY_ONLY": "0",
+            "OMP_NUM_THREADS": "1",
+        }
+        count = compilers or min(MAX_COMPILERS, len(os.sched_getaffinity(0)))
+        self.compilers = [Worker(environment, "lowtune.workers.compiling") for _ in range(count)]
+        self.device = Worker(environment, "lowtune.device.service")
+
+    def start(self, *, with_device: bool) -> None:
+        for worker in (*self.compilers, *([self.device] if with_device else [])):
+            worker.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in (*self.compilers, self.device):
+            worker.stop()
+        self._scratch.cleanup()

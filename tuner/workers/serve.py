@@ -1,0 +1,42 @@
+"""The inside of a worker."""
+
+import ctypes
+import importlib
+import signal
+import sys
+from multiprocessing.connection import Connection
+
+from lowtune.lowering.errors import KnobRefused, LowtuneError
+from lowtune.workers.process import Failure
+
+PR_SET_PDEATHSIG = 1
+
+
+def serve(connection: Connection) -> None:
+    while True:
+        try:
+            function, args = connection.recv()
+        except EOFError:
+            return
+        try:
+            value = function(*args)
+        except Exception as error:
+            value = Failure("refused" if isinstance(error, KnobRefused) else "error", _message(error))
+        connection.send(value)
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, LowtuneError):
+        return str(error)
+    # Triton wraps an error once for each callee, and puts the source before the cause.
+    while error.__cause__ is not None:
+        error = error.__cause__
+    text = getattr(error, "error_message", None) or str(error)
+    return f"{type(error).__name__}: {' '.join(text.split())[:400]}"
+
+
+if __name__ == "__main__":
+    # Dies with the coordinator, even while the compiler or a kernel hangs.
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    importlib.import_module(sys.argv[2])
+    serve(Connection(int(sys.argv[1])))
