@@ -84,6 +84,10 @@ class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
+    def represent_mapping(self, tag: str, mapping: Any, flow_style: bool | None = None) -> Any:
+        # One key to a line, so that a change shows as such in a review.
+        return super().represent_mapping(tag, mapping, flow_style=False)
+
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
