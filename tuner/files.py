@@ -113,8 +113,10 @@ def validated(model: type[Model], data: object, origin: object) -> Model:
         return model.model_validate(data)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        message = first["msg"].removeprefix("Value error, ")
+        # For a choice of types, pydantic names the first type as if it were a key.
+        is_choice = first["loc"][-1:] in (("bool",), ("int",))
+        where = ".".join(map(str, first["loc"][: -1 if is_choice else None]))
+        message = "must be one number or word" if is_choice else first["msg"].removeprefix("Value error, ")
         raise InputError(f"{origin}: {where + ': ' if where else ''}{message}") from None
 
 

@@ -29,6 +29,7 @@ SAVINGS = {
     "letter case": lambda text: (
         text.replace("trials", "Trials").replace("tpe", "TPE").replace("kernel", "KERNEL").encode()
     ),
+    "quoted numbers": lambda text: text.replace("N: 64", "N: '64'").replace("stages: 3", "stages: '3'").encode(),
     "bare on": lambda text: text.replace("'on'", "on").replace(": 7", ': "7"').encode(),
 }
 
@@ -58,6 +59,7 @@ def test_a_file_reads_like_a_clean_one(tmp_path, saving):
         (b"trials: 3\ntrials: 4", "given twice"),
         (b"trials: 3\nTRIALS: 4", "given twice"),
         (b"trials: 0", "trials: Input should be greater"),
+        (b"set:\n  specialize:", "set.specialize: must be one number or word"),
         (b"trials: on", "must be a number"),
         (b"trials: 010", "ambiguous"),
         (b"time: 1:30", "ambiguous"),

@@ -1,5 +1,6 @@
 """The preset file. It is data: it holds no code, no path and no free compiler flag."""
 
+import re
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -15,13 +16,23 @@ Evidence = Annotated[
 ]
 
 
+def _unquoted(value: object) -> object:
+    if isinstance(value, str) and re.fullmatch(r"-?\d{1,20}", value):
+        return int(value)
+    return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
+
+
+# `"64"` reads as `64`. A string that looks like a number is stored with quotes inside it.
+Value = Annotated[Plain, pydantic.BeforeValidator(_unquoted)]
+
+
 class Match(Document):
     """When an entry applies. `grid` and `heuristics` are as evaluated with the entry's settings."""
 
-    arguments: dict[str, Plain]
-    options: dict[str, Plain] = {}
+    arguments: dict[str, Value]
+    options: dict[str, Value] = {}
     overlap: list[dict[str, int]] = []
-    heuristics: dict[str, Plain] = {}
+    heuristics: dict[str, Value] = {}
     grid: tuple[int, int, int]
 
     @property
@@ -45,7 +56,7 @@ class Support(Document):
 class Entry(Document):
     match: Match
     # Constexprs, and the options that the author's configs set.
-    constexprs: dict[str, Plain] = {}
+    constexprs: dict[str, Value] = {}
     knobs: dict[str, int | str] = {}
     evidence: Support
 

@@ -1,6 +1,6 @@
 """Which of a kernel's constexprs are safe to search, and over which values."""
 
-from lowtune.launch.settings import Plain
+from lowtune.launch.settings import Plain, plain
 from lowtune.search.subject import Subject
 
 _TRUTH = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
@@ -40,7 +40,11 @@ def parse_constexpr(written: object, current: Plain) -> Plain:
             return type(current)(text)
         except ValueError:
             raise ValueError(f"give {'a whole' if type(current) is int else 'a'} number, such as {current}") from None
-    return int(text) if current is None and text.lstrip("-").isdecimal() else text
+    if current is None and text.removeprefix("-").isdecimal():
+        return int(text)
+    if plain(text) != text:
+        raise ValueError(f"give a word, such as {current}")
+    return text
 
 
 def _moves_grid(subject: Subject, name: str, value: Plain) -> bool:
