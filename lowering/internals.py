@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import triton
-from triton._C.libtriton import gluon_ir, ir
+from triton._C.libtriton import get_cache_invalidating_env_vars, gluon_ir, ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, compiler
 from triton.runtime import jit
@@ -42,6 +42,10 @@ class Specialization:
     constexprs: Mapping[tuple[int, ...], Any]
     attributes: Mapping[tuple[int, ...], Any]
     options: Mapping[str, Any]
+
+
+def cache_keyed_variables() -> list[str]:
+    return list(get_cache_invalidating_env_vars())
 
 
 def gpu_target(target: Target) -> Any:
@@ -112,6 +116,13 @@ def jit_options(kernel: Any) -> dict[str, Any]:
     """The arguments of `triton.jit` that shape the binary."""
     names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
     return {name: getattr(kernel, name) for name in names} if isinstance(kernel, triton.JITFunction) else {}
+
+
+def autotuner_key(autotuner: Any, passed: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The key under which Triton's autotuner caches its pick for these arguments."""
+    arguments = {name: value for name, value in passed.items() if name in autotuner.arg_names}
+    dtypes = (str(value.dtype) for value in arguments.values() if hasattr(value, "dtype"))
+    return (*(arguments[name] for name in autotuner.keys if name in arguments), *dtypes)
 
 
 def restore_source(function: Any, source: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import triton
 
-from lowtune.lowering.targets import Target
+from lowtune.lowering.targets import MAX_THREADS, Target
 
 # A kind of instruction, and how it starts in SASS or AMDGCN. The first match counts.
 _KINDS = {
@@ -68,7 +68,7 @@ def find_resources(compiled: Any, target: Target) -> Resources:
     # Both vendors hand out registers in eights, within each quarter of a unit.
     per_warp = max(8, -(-registers // 8) * 8) * target.warp_size
     limits = {
-        "warps": min(_MAX_PROGRAMS, target.warps_per_unit // warps),
+        "warps": min(_MAX_PROGRAMS, target.warps_per_unit // warps) * (warps * target.warp_size <= MAX_THREADS),
         "registers": target.registers_per_unit // 4 // per_warp * 4 // warps,
         "shared memory": target.shared_per_unit // shared_taken if shared <= target.shared_per_program else 0,
     }

@@ -6,6 +6,7 @@ from typing import Literal
 from lowtune.lowering.errors import InputError
 
 KIB = 1024
+MAX_THREADS = 1024
 
 
 @dataclass(frozen=True)

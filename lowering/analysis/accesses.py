@@ -24,6 +24,11 @@ class Access:
         return " or ".join(sorted(self.arguments)) or "an unknown address"
 
     @property
+    def is_plain_read(self) -> bool:
+        """Whether it reads with no ordering of its own, as an atomic has."""
+        return self.reads and self.op.name not in ATOMICS
+
+    @property
     def mask(self) -> Value | None:
         position = {"tt.load": 1, "tt.store": 2, "tt.atomic_rmw": 2}.get(self.op.name)
         if position is None or position >= len(self.op.operands):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from lowtune.lowering.ir import Op, Value
@@ -144,12 +145,22 @@ class Evaluator:
             return Affine(_integer_attribute(op, "start"), {Axis(0): 1})
         if op.name == "tt.get_num_programs" and (grid := self._site.facts.grid):
             return Affine(grid["xyz".index(op.text.split()[3])])
+        if op.name in _FOLDED:
+            left, right = (self.number(operand) for operand in op.operands)
+            # Python rounds negative quotients the other way.
+            return Affine(_FOLDED[op.name](left, right)) if left and right and min(left, right) > 0 else None
         if op.name not in _LINEAR:
             return None
         forms = [form for operand in op.operands if (form := self.form(operand)) is not None]
         return _combine(op, forms) if len(forms) == len(op.operands) else None
 
 
+_FOLDED: dict[str, Callable[[int, int], int]] = {
+    "arith.divsi": operator.floordiv,
+    "arith.remsi": operator.mod,
+    "arith.minsi": min,
+    "arith.maxsi": max,
+}
 _LINEAR = (
     "tt.splat",
     "arith.extsi",

@@ -4,8 +4,17 @@ import re
 from dataclasses import dataclass
 
 from lowtune.lowering.analysis.accesses import find_accesses, has_foreign_addresses
-from lowtune.lowering.analysis.dataflow import DOTS, ancestors, depends_on_data, is_loaded, sources
-from lowtune.lowering.ir import Op, Value
+from lowtune.lowering.analysis.dataflow import (
+    ATOMICS,
+    DOTS,
+    LOADS,
+    STORES,
+    ancestors,
+    depends_on_data,
+    is_loaded,
+    sources,
+)
+from lowtune.lowering.ir import NAME, Op, Value
 from lowtune.lowering.site import Site
 
 
@@ -16,7 +25,7 @@ class Effects:
     # Float types, by their IR names, that sums are kept in, and that are rounded to before a dot.
     summed_in: frozenset[str]
     rounded_to: frozenset[str]
-    # Loaded integers feed an address, a mask or a loop bound.
+    # Loaded integers feed an address, a mask, a loop bound or a choice.
     data_steers: bool
     foreign_addresses: bool
 
@@ -26,9 +35,13 @@ def find_effects(site: Site) -> Effects:
     steering = [access.op.operands[0] for access in accesses]
     steering += [access.mask for access in accesses if access.mask is not None]
     steering += [bound for loop in site.ttir.find("scf.for") for bound in loop.operands[:3]]
-    steering += [op.operands[0] for op in site.ttir.find("scf.condition")]
-    for op in site.ttir.find("tt.descriptor_load", "tt.descriptor_gather", "tt.descriptor_scatter"):
-        steering += op.operands[1:3] if op.name == "tt.descriptor_scatter" else op.operands[1:]
+    steering += [op.operands[0] for op in site.ttir.find("scf.condition", "scf.if", "cf.cond_br")]
+    for op in site.ttir.find(*(name for name in LOADS + STORES + ATOMICS if "descriptor" in name)):
+        # The coordinates are printed in brackets.
+        coordinates = re.findall(NAME + r"(?:#\d+)?", op.text.partition("[")[2].partition("]")[0])
+        steering += [operand for operand in op.operands if operand.name in coordinates]
+    choices = ancestors(op.operands[0] for op in site.ttir.find("arith.select"))
+    steering += [value for value in choices if is_loaded(value) and not _result_floats([value.owner])]
     dot_inputs = ancestors(
         (operand for dot in site.ttir.find(*DOTS) for operand in dot.operands[:2]),
         lambda value: [] if is_loaded(value) else sources(value),

@@ -1,44 +1,60 @@
 """Reasons why loads must not move earlier, and why programs must not run in another order."""
 
 import math
+import re
 
-from lowtune.lowering.analysis.accesses import Access, find_accesses, may_overlap
+from lowtune.lowering.analysis.accesses import OPAQUE, Access, find_accesses, may_overlap
 from lowtune.lowering.analysis.affine import Axis, Evaluator, Iteration
-from lowtune.lowering.analysis.dataflow import ATOMICS, depends_on_data
+from lowtune.lowering.analysis.dataflow import ATOMICS, DOTS, depends_on_data, innermost_loops
 from lowtune.lowering.ir import Op, Value
 from lowtune.lowering.ir_types import bit_width, pointee, tensor_types
 from lowtune.lowering.site import Site
 
-WAITING = "programs wait for each other"
+# Triton pipelines a loop with one of these even if nobody asks.
+PIPELINED_BY_DEFAULT = (*DOTS, "tt.descriptor_load", "tt.descriptor_gather")
 
 
 def pipelining_hazard(site: Site, loop: Op) -> str | None:
     """Why a load in the loop might miss an earlier store if it were issued iterations ahead."""
     accesses = find_accesses(site)
-    inside = [access for access in accesses if access.op.is_inside(loop)]
+    # Triton fuses a flattened nest into one loop, and pipelines across its outer iterations too.
+    nests = [outer for outer in site.ttir.find("scf.for") if loop.is_inside(outer) and _is_flattened(outer)]
+    inside = [access for access in accesses if access.op.is_inside(nests[0] if nests else loop)]
     # Where programs signal each other, a store anywhere in the kernel can come between iterations.
     signals = programs_wait(site) or any(access.op.name in ATOMICS and access.op.results for access in inside)
-    for load in (access for access in inside if access.reads and not access.writes):
+    for load in (access for access in inside if access.is_plain_read):
         for store in (access for access in (accesses if signals else inside) if access.writes):
             if not may_overlap(site, load, store):
                 continue
             if depends_on_data([load.op.operands[0], store.op.operands[0]]):
                 return f"an iteration may read what an earlier one wrote to {store.label}, at a data-dependent address"
             in_order = store in inside and inside.index(load) < inside.index(store)
-            if signals or not (in_order and _moves_on_each_iteration(site, loop, load, store)):
+            if signals or nests or not (in_order and _moves_on_each_iteration(site, loop, load, store)):
                 return f"an iteration may read what an earlier store wrote to {store.label}"
     return None
+
+
+def unproven_pipelines(site: Site) -> dict[int | None, int]:
+    """The depth of each loop, by source line, that Triton may pipeline although it has a hazard."""
+    depths: dict[int | None, int] = {}
+    for loop in innermost_loops(site.ttir.kernel):
+        asked = re.search(r"tt\.num_stages = (\d+)", loop.regions[0].closer)
+        by_default = site.options["num_stages"] if any(op.name in PIPELINED_BY_DEFAULT for op in loop.walk()) else 1
+        depth, line = int(asked[1]) if asked else by_default, site.ttir.source_line(loop)
+        if depth > 1 and pipelining_hazard(site, loop):
+            depths[line] = max(depth, depths.get(line, 0))
+    return depths
 
 
 def reordering_hazard(site: Site) -> str | None:
     """Why the result, or finishing at all, might depend on the order in which programs start."""
     if programs_wait(site):
-        return f"{WAITING}, so another order can deadlock"
+        return "programs wait for each other, so another order can deadlock"
     if any("ctaid" in op.text or "clusterid" in op.text for op in site.ttir.find("tt.elementwise_inline_asm")):
         return "inline assembly reads the hardware's program id"
     accesses = find_accesses(site)
     for store in (access for access in accesses if access.writes):
-        for load in (access for access in accesses if access.reads and not access.writes):
+        for load in (access for access in accesses if access.is_plain_read):
             if may_overlap(site, load, store) and not _in_place(site, load, store):
                 return f"a program may read what another one writes to {store.label}"
     return None
@@ -47,8 +63,10 @@ def reordering_hazard(site: Site) -> str | None:
 def programs_wait(site: Site) -> bool:
     """Whether a `while` loop polls memory: the way programs wait for a flag or a lock."""
     loops = site.ttir.find("scf.while")
-    polls = any(op.name in ATOMICS or "isVolatile = true" in op.text for loop in loops for op in loop.walk())
     accesses = find_accesses(site)
+    opaque = [access.op for access in accesses if access.op.name in OPAQUE]
+    body = [op for loop in loops for op in loop.walk()]
+    polls = any(op.name in ATOMICS or "isVolatile = true" in op.text or op in opaque for op in body)
     conditions = [loop.regions[0].ops[-1].operands[0] for loop in loops]
     rereads = depends_on_data(conditions) and any(
         load.reads and store.writes and load.op.is_inside(loop) and may_overlap(site, load, store)
@@ -57,6 +75,10 @@ def programs_wait(site: Site) -> bool:
         for store in accesses
     )
     return polls or rereads or bool(site.options.get("launch_cooperative_grid"))
+
+
+def _is_flattened(loop: Op) -> bool:
+    return "tt.flatten" in loop.regions[0].closer
 
 
 def _in_place(site: Site, load: Access, store: Access) -> bool:

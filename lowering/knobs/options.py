@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-from lowtune.lowering.analysis.dataflow import DOTS, LOADS, innermost_loops
-from lowtune.lowering.analysis.hazards import pipelining_hazard
+from lowtune.lowering.analysis.dataflow import LOADS, innermost_loops
+from lowtune.lowering.analysis.hazards import PIPELINED_BY_DEFAULT, pipelining_hazard
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.knob import Knob, KnobValue
 from lowtune.lowering.pipeline import Pipeline
 from lowtune.lowering.site import Site
-from lowtune.lowering.targets import Target
-
-MAX_THREADS = 1024
+from lowtune.lowering.targets import MAX_THREADS, Target
 
 
 class Option(Knob):
@@ -39,11 +37,11 @@ class NumStages(Option):
     accepted = range(0, 17)
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
-        pipelined = (*DOTS, "tt.descriptor_load", "tt.descriptor_gather")
         loops = [
             loop
             for loop in innermost_loops(site.ttir.kernel)
-            if any(op.name in pipelined for op in loop.walk()) and any(op.name in LOADS for op in loop.walk())
+            if any(op.name in PIPELINED_BY_DEFAULT for op in loop.walk())
+            and any(op.name in LOADS for op in loop.walk())
         ]
         if not loops:
             raise KnobRefused("no loop feeds a dot; loop_stages pipelines other loops")

@@ -76,6 +76,38 @@ def mixed_arguments(source, pair, step, Out, n):
     tl.store(Out + tl.arange(0, 16) + step, tl.sum(source.load([pair[1], 0]), 0) + tl.load(pair[0]))
 
 
+@triton.jit
+def flattened(Table, Keys, n):
+    for i in tl.range(n, flatten=True):
+        row = Table + tl.load(Keys + i) * 256 + tl.arange(0, 64)
+        total = tl.zeros((64,), tl.float32)
+        for part in range(n // 2):
+            total += tl.load(row + part * 64)
+        tl.store(row, total)
+
+
+@triton.jit
+def wait_in_assembly(Flags):
+    flag = Flags + tl.program_id(0)
+    while tl.inline_asm_elementwise("ld.acquire.gpu.b32 $0, [$1];", "=r,l", [flag], tl.int32, False, 1) == 0:
+        pass
+    tl.atomic_xchg(flag + 1, 1)
+
+
+@triton.jit
+def follow_table(Table, Out, HOW: tl.constexpr):
+    entry, at = tl.load(Table + tl.program_id(0)), tl.arange(0, 64)
+    if HOW == "branch":
+        if entry > 0:
+            tl.store(Out + at, 1.0)
+    elif HOW == "choice":
+        tl.store(Out + at, tl.where(entry > 0, 1.0, 2.0))
+    elif HOW == "descriptor":
+        tl.make_tensor_descriptor(Out, [256], [1], [64]).store([entry], at.to(tl.float32))
+    else:
+        tl.store(Out + at, entry.to(tl.float32))
+
+
 def floats(*shape):
     return torch.zeros(shape)
 
@@ -100,6 +132,7 @@ UNSAFE = {
     "steps run into the next row": launch_of(walk_columns, (1,), floats(9, 512), 512, 64, 9),
     "the load follows the store": launch_of(store_then_load, (1,), floats(512), floats(512), 8),
     "pointers trade places": launch_of(ping_pong, (1,), floats(64), floats(64), 8),
+    "a flattened nest stores": launch_of(flattened, (1,), floats(8, 256), torch.arange(8), 8),
     "a callee stores": launch_of(store_in_callee, (1,), floats(8), floats(8), 8),
 }
 
@@ -123,6 +156,17 @@ def test_a_cached_binary_is_not_served_to_a_launch_that_it_is_unsafe_for():
 def test_programs_that_wait_keep_their_order():
     launch = launch_of(take_turns, (8,), torch.zeros(1, dtype=torch.int32), torch.zeros(8, dtype=torch.int32))
     assert "wait for each other" in surveyed(launch).refusals["program_order"]
+
+
+def test_waiting_in_inline_assembly_is_seen():
+    launch = launch_of(wait_in_assembly, (8,), torch.zeros(9, dtype=torch.int32))
+    assert "wait for each other" in surveyed(launch).refusals["program_order"]
+
+
+@pytest.mark.parametrize("how", ["branch", "choice", "descriptor", "value"])
+def test_a_table_that_steers_the_kernel_is_seen(how):
+    launch = launch_of(follow_table, (4,), torch.zeros(4, dtype=torch.int32), floats(256), how)
+    assert surveyed(launch).effects.data_steers == (how != "value")
 
 
 def test_programs_that_may_read_each_others_output_keep_their_order():

@@ -1,5 +1,6 @@
 import shutil
 import sys
+import textwrap
 
 import pytest
 import torch
@@ -71,6 +72,33 @@ def hash_after(tmp_path, old, new):
 )
 def test_the_source_hash_follows_callees_and_constants_but_not_lines(folder, tmp_path, old, new, is_same):
     assert (hash_after(tmp_path, old, new) == find_captures(folder)[0].manifest.source_hash) == is_same
+
+
+def test_a_capture_keeps_helper_modules_small_tables_and_the_programs_triton_variables(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "helpers.py").write_text(
+        "import triton\n@triton.jit\ndef square(x):\n    return triton.language.dot(x, x)\n"
+    )
+    (tmp_path / "main.py").write_text(
+        textwrap.dedent("""
+            import os, sys
+            os.environ["TRITON_F32_DEFAULT"] = "ieee"
+            sys.path.append("lib")
+            import torch, triton, triton.language as tl, helpers
+            @triton.jit
+            def squares(X):
+                tile = X + tl.program_id(0) * 256 + tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+                tl.store(tile, helpers.square(tl.load(tile)))
+            assert triton.runtime.driver.active.utils.get_device_properties(0)["multiprocessor_count"] == 132
+            counts = torch.tensor([3, 4])
+            squares[lambda meta: (counts.sum().item(),)](torch.ones(7, 16, 16))
+        """)
+    )
+    lowtune("capture", "--out", "saved", "main.py", cwd=tmp_path)
+    shutil.rmtree(tmp_path / "lib")
+    assert find_captures(tmp_path / "saved")[0].launch_on_host().resolve({}).grid == (7, 1, 1)
+    ttir = lowtune("lower", "--emit", "ttir", "saved", cwd=tmp_path).stdout
+    assert "tt.dot" in ttir and "tf32" not in ttir
 
 
 def test_captures_outlive_a_failing_program_and_its_own_sitecustomize_runs(tmp_path):

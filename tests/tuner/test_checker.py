@@ -71,6 +71,17 @@ def test_a_sum_in_another_order_passes():
     assert rig.checker.tolerances["Y"] < 2e-4
 
 
+@pytest.mark.parametrize(("dtype", "factor"), [(torch.bfloat16, 0.99), (torch.float32, 1 - 1e-5)])
+def test_skipping_an_update_that_is_smaller_than_the_tolerance_fails(dtype, factor):
+    rig = Rig(lambda x, y: y.mul_(factor), dtype, reads_output=True, summed_in=["f32"])
+    assert rig.fault(lambda x, y: y[256:].mul_(factor))
+    assert rig.fault(lambda x, y: y.mul_(factor)) is None
+
+
+def test_a_bias_within_the_tolerance_of_each_element_fails():
+    assert Rig(double, summed_in=["bf16"]).fault(lambda x, y: y.copy_(x * 1.9))
+
+
 def test_a_few_huge_outputs_excuse_no_error_in_the_others():
     rig = Rig(lambda x, y: (double(x, y), y[:100].fill_(-1e30)))
     assert rig.fault(lambda x, y: (y.copy_(x), y[:100].fill_(-1e30)))

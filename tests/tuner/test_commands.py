@@ -66,6 +66,14 @@ def test_the_examples_tune(tmp_path, example, arguments, target):
     assert result["history"][0]["registers"] > 0
 
 
+def test_folding_a_size_may_not_make_triton_pipeline_an_unsafe_loop(tmp_path):
+    (result,) = lowtune_json(
+        "tune", "--trials", 2, "--time", 120, "--set", "specialize=on", PROGRAMS / "recurrent.py", cwd=tmp_path
+    )
+    assert result["history"][1]["status"] == "refused"
+    assert "would pipeline the loop" in result["history"][1]["message"]
+
+
 def test_lower_emits_only_the_text_or_explains_the_difference(home):
     emitted = lowtune("lower", "--target", "gfx942", "--set", "buffer_ops=OFF", "--emit", "asm", "saved", cwd=home)
     assert emitted.stdout.lstrip().startswith(".") and "global_load" in emitted.stdout
@@ -85,6 +93,7 @@ def test_lower_emits_only_the_text_or_explains_the_difference(home):
         ("tune --set vector_wdth=64 saved", "did you mean 'vector_width'"),
         ("tune --space vector_width=64,48 saved", "choose from auto, 16, 32, 64, 128, 256"),
         ("tune --set FAULT=many saved", "give a whole number"),
+        ("tune --set FAULT=1 saved", "does not compile with FAULT=1: CompileTimeAssertionFailure: one is forbidden"),
         ("tune --set vector_width saved", "takes NAME=VALUE"),
         ("tune --target h1000 saved", "choose from h100"),
         ("lower --set buffer_ops=on saved", "sm90 has no buffer_ops"),

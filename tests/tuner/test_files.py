@@ -100,6 +100,13 @@ def test_layers_override_in_order():
     assert {path.stem for path in BUILT_IN.glob("*.yaml")} == {"quick", "default", "thorough", "h100", "mi300x"}
 
 
+def test_a_later_layer_may_set_what_an_earlier_one_searches(tmp_path):
+    (tmp_path / "first.yaml").write_text("space: {num_warps: [2, 4], loop_stages: 3}")
+    (tmp_path / "second.yaml").write_text("set: {num_warps: 8}")
+    config = load_config([str(tmp_path / name) for name in ("first.yaml", "second.yaml")], find_target("h100"))
+    assert (config.set, config.space) == ({"num_warps": 8}, {"loop_stages": ["3"]})
+
+
 def test_saving_keeps_other_launches_and_estimates_replace_nothing(tmp_path):
     first = preset_from(tmp_path, PRESET.encode())
     other = preset_from(tmp_path, PRESET.replace("N: 64", "N: 128").encode())

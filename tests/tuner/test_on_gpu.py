@@ -59,6 +59,14 @@ def test_wrappers_run_for_candidates_and_when_applying(tmp_path):
     assert "runs as shipped" not in applied.stderr
 
 
+def test_applying_resets_an_accumulator_only_when_the_authors_autotuner_would(tmp_path):
+    lowtune("tune", "--trials", 2, PROGRAMS / "accumulating.py", 1024, 512, cwd=tmp_path, gpu=True)
+    done = lowtune(
+        "run", "--presets", "lowtune-out", PROGRAMS / "accumulating.py", 1024, 512, 256, cwd=tmp_path, gpu=True
+    )
+    assert done.stdout.strip() == "1792.0"
+
+
 def test_a_shortlist_is_applied_only_once_verified_and_only_to_its_shape(tmp_path):
     example = EXAMPLES / "norm_backward.py"
     lowtune("tune", "--trials", 2, "--set", "loop_stages=3", example, 512, 4096, cwd=tmp_path)

@@ -6,12 +6,13 @@ import linecache
 import pickle
 import sys
 import textwrap
+import types
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
 
-from lowtune.launch.identity import is_tritons_own, referenced_globals
+from lowtune.launch.identity import is_tritons_own, module_members, referenced_globals
 from lowtune.lowering.internals import JITCallable, jit_options, restore_source
 
 
@@ -34,7 +35,30 @@ class KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
             "options": jit_options(obj),
         }
         # Globals come as state, after the function exists, since they may refer back to it.
-        return rebuild_function, (recipe,), referenced_globals(obj), None, None, fill_globals
+        return rebuild_function, (recipe,), _portable_globals(obj), None, None, fill_globals
+
+
+class _ModulePart:
+    """Unpickles as a module that has only the members that a kernel uses."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.members: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return types.ModuleType, (self.name,), self.members
+
+
+def _portable_globals(function: Any) -> dict[str, Any]:
+    scope = referenced_globals(function)
+    for path, member in sorted(module_members(function).items()):
+        members, (*owners, last) = scope, path.split(".")
+        for owner in owners:
+            if not isinstance(members[owner], _ModulePart):
+                members[owner] = _ModulePart(members[owner].__name__)
+            members = members[owner].members
+        members[last] = member
+    return scope
 
 
 def dumps(value: object, persistent_id: Callable[[Any], Any] | None = None) -> bytes:

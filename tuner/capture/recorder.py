@@ -13,6 +13,7 @@ import torch
 import triton
 from triton.runtime.autotuner import Autotuner
 
+from lowtune.capture.absent_driver import AbsentDriver
 from lowtune.capture.snapshot import Snapshot
 from lowtune.files import file_stem
 from lowtune.launch.arguments import leaves, tensor_of
@@ -23,7 +24,6 @@ from lowtune.launch.match import describe
 from lowtune.launch.settings import Plain, plain
 from lowtune.launch.wrappers import AutotuneLayer, Layer
 from lowtune.lowering.errors import LowtuneError
-from lowtune.lowering.internals import gpu_target
 from lowtune.lowering.targets import Target, find_target
 
 # A kernel whose sizes change at every step would otherwise fill the disk.
@@ -46,7 +46,7 @@ class Recorder:
         self._has_gpu = torch.cuda.device_count() > 0
         self._skipped_a_launch = False
         if not self._has_gpu:
-            triton.runtime.driver.set_active(_AbsentDriver(target))
+            triton.runtime.driver.set_active(AbsentDriver(target))
 
     def __call__(self, stopped: Intercepted) -> Any:
         name = stopped.kernel.__name__
@@ -129,25 +129,6 @@ class Recorder:
             self._told.add((kernel, refusal))
             with (self._folder / EVENTS).open("a", encoding="utf-8") as events:
                 events.write(json.dumps({"kernel": kernel, "refusal": refusal}) + "\n")
-
-
-class _AbsentDriver:
-    """Answers the questions that programs ask Triton's driver before they launch."""
-
-    def __init__(self, target: Target) -> None:
-        self._target = target
-
-    def get_current_target(self) -> Any:
-        return gpu_target(self._target)
-
-    def get_active_torch_device(self) -> torch.device:
-        return torch.device("cpu")
-
-    def get_current_device(self) -> int:
-        return 0
-
-    def get_current_stream(self, device: int) -> int:
-        return 0
 
 
 def _surviving_configs(stopped: Intercepted) -> list[tuple[Any, list[Any]]]:

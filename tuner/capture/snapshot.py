@@ -1,6 +1,7 @@
 """Copies a launch's arguments before it runs, and writes them as a capture afterwards."""
 
 import json
+import os
 import pickle
 import shutil
 import sys
@@ -19,10 +20,13 @@ from lowtune.launch.call import Launch
 from lowtune.launch.identity import source_hash
 from lowtune.launch.match import describe
 from lowtune.launch.wrappers import AutotuneLayer
+from lowtune.lowering.environment import compiler_environment
 from lowtune.lowering.errors import LowtuneError
 
 # A capture may take this share of the free disk space.
 DISK_SHARE = 0.5
+# A grid may read a table of lengths, of up to this many elements, that is not an argument.
+SMALL_TENSOR = 4096
 
 
 class Snapshot:
@@ -54,6 +58,7 @@ class Snapshot:
         except (TypeError, ValueError, RuntimeError, pickle.PicklingError):
             # A grid often closes over a whole module or autograd context. Its value will do.
             pickled = self._pickle(replace(launch, grid=grid))
+        prefixes = sys.prefix + os.sep + "lib", sys.base_prefix + os.sep + "lib"
         manifest = store.Manifest(
             kernel=launch.kernel.__name__,
             source_hash=source_hash(launch.kernel),
@@ -64,7 +69,8 @@ class Snapshot:
                 for start, stop in self._spans
             ],
             has_bytecode=any(b"_make_function" in each for each in (kernel, pickled)),
-            import_path=[str(Path(sys.path[0]).resolve())] if sys.path else [],
+            import_path=[str(Path(folder).resolve()) for folder in sys.path if not str(folder).startswith(prefixes)],
+            environment=compiler_environment(),
             **tuning,
         )
         with tempfile.TemporaryDirectory(prefix=".", dir=self._folder.parent) as scratch:
@@ -90,8 +96,11 @@ class Snapshot:
         return kernels.dumps({"layers": layers, "keywords": launch.keywords, "grid": launch.grid}, self._reference)
 
     def _reference(self, value: Any) -> str | None:
-        """Tensors are saved as views of the storages. Of any other tensor, only the shape is kept."""
+        """Tensors are saved as views of the storages. Of a large one that is no argument, only the shape is kept."""
         if not isinstance(value, torch.Tensor):
             return None
         dtype = str(value.dtype).removeprefix("torch.")
-        return json.dumps([place_in(self._spans, value), dtype, list(value.shape), list(value.stride())])
+        place = place_in(self._spans, value)
+        is_small = place is None and value.numel() <= SMALL_TENSOR and not (value.is_meta or value.is_complex())
+        values = value.flatten().tolist() if is_small else []
+        return json.dumps([place, dtype, list(value.shape), list(value.stride()), values])

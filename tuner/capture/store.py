@@ -17,7 +17,7 @@ from lowtune.files import Document, check_format, validated
 from lowtune.launch.call import Launch
 from lowtune.launch.settings import Plain
 from lowtune.launch.wrappers import AutotuneLayer, HeuristicsLayer
-from lowtune.lowering.errors import InputError
+from lowtune.lowering.errors import InputError, LowtuneError
 
 FORMAT = 1
 MANIFEST, KERNEL, LAUNCH, STORAGES = "capture.json", "kernel.pickle", "launch.pickle", "storages.safetensors"
@@ -50,6 +50,7 @@ class Manifest(Document):
     # Hooks and grids travel as bytecode, which only the same Python version can run.
     has_bytecode: bool
     import_path: list[str]
+    environment: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,10 @@ class Capture:
             saved = safetensors.torch.load_file(self.folder / STORAGES)
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"{self.folder / STORAGES} is damaged ({error}); capture the program again") from None
-        return [saved[str(number)] for number in range(len(self.manifest.storages))]
+        sizes = {str(number): (info.size,) for number, info in enumerate(self.manifest.storages)}
+        if sizes != {name: content.shape for name, content in saved.items()}:
+            raise InputError(f"{self.folder / STORAGES} does not agree with {MANIFEST}; capture the program again")
+        return [saved[name] for name in sizes]
 
     def launch_on(self, storages: Sequence[torch.Tensor]) -> Launch:
         """The launch, with its tensors as views of these bytes."""
@@ -101,8 +105,10 @@ class Capture:
 
     def _unpickle(self, name: str, storages: Sequence[torch.Tensor]) -> Any:
         def view(reference: str) -> torch.Tensor:
-            place, dtype_name, shape, strides = json.loads(reference)
+            place, dtype_name, shape, strides, values = json.loads(reference)
             dtype = getattr(torch, dtype_name)
+            if values:
+                return torch.tensor(values, dtype=dtype).view(shape)
             if place is None:
                 device = storages[0].device if storages and 0 in shape else "meta"
                 return torch.empty_strided(shape, strides, dtype=dtype, device=device)
@@ -115,8 +121,10 @@ class Capture:
 
         try:
             return kernels.loads((self.folder / name).read_bytes(), view)
-        except (OSError, EOFError, pickle.UnpicklingError, ImportError, AttributeError) as error:
-            raise InputError(f"cannot load {self.folder / name}: {error}") from None
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            raise InputError(f"{self.folder / name} is damaged ({error}); capture the program again") from None
+        except (ImportError, AttributeError) as error:
+            raise LowtuneError(f"its capture needs code that cannot be imported here: {error}") from None
 
 
 def find_captures(folder: Path) -> list[Capture]:

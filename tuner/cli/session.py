@@ -64,6 +64,8 @@ class Session:
             lines += [f"{launch.kernel} {wording.first_tensor(launch)}".strip(), f"  {wording.headline(launch)}"]
             lines += [f"  with {show(launch.changes)}"] if launch.changes else []
             lines += [f"  {wording.tally(launch)}"] if launch.history else []
+            if launch.history[1:] and all(trial.status != "ok" for trial in launch.history[1:]):
+                lines += [f"  every candidate failed; the first: {launch.history[1].message}"]
         lines += ["", f"Report: {report}"]
         request, out = self._request, shlex.quote(str(self._out))
         kinds = {launch.evidence for launch in self._run.launches if launch.preset}

@@ -6,12 +6,15 @@ from lowtune.capture.store import Capture
 from lowtune.cli.output import warn
 from lowtune.cli.request import Request
 from lowtune.files import unknown
+from lowtune.launch.settings import show
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.lowering.knob import AUTO
 from lowtune.lowering.knobs import KNOBS
 from lowtune.search.space import Space, build_space, spelled, wish_refusal
 from lowtune.search.subject import Subject
+from lowtune.workers.compiling import compile_job
 from lowtune.workers.crew import Crew
+from lowtune.workers.process import Failure
 
 Prepared = tuple[Subject, Space]
 
@@ -30,7 +33,26 @@ def prepare(request: Request, captures: Sequence[Capture], crew: Crew) -> Iterat
 
     if request.wishes.values:
         _check_wishes(request, (each[0] for each in map(prepared, captures) if not isinstance(each, str)))
+    if request.wishes.pinned and not request.wishes.values.keys() - request.wishes.pinned:
+        _check_compiles(request, (each for each in map(prepared, captures) if not isinstance(each, str)), crew)
     return ((capture, prepared(capture)) for capture in captures)
+
+
+def _check_compiles(request: Request, launches: Iterator[Prepared], crew: Crew) -> None:
+    """Set values with which no kernel compiles are bad input, not a search in which everything fails."""
+    reasons = []
+    for subject, space in launches:
+        changes = space.changes({})
+        try:
+            outcome = crew.compilers[0].call(compile_job, subject.job(changes), seconds=request.config.compile_timeout)
+        except Exception as error:
+            # The user's grid, heuristics or hooks have no answer for these values.
+            outcome = Failure("error", f"{type(error).__name__}: {error}")
+        if not (changes and isinstance(outcome, Failure)) or outcome.kind in ("timeout", "crash"):
+            return
+        reasons.append(f"{subject.name} does not compile with {show(changes)}: {outcome.message}")
+    if reasons:
+        raise InputError(reasons[0])
 
 
 def _check_wishes(request: Request, subjects: Iterator[Subject]) -> None:

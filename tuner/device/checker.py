@@ -49,6 +49,9 @@ class Checker:
         if not any(reference.scale for reference in self._references):
             raise Unverifiable("the kernel as shipped writes nothing but zeros or NaN, so nothing can be checked")
         spreads = [max(errors) for errors in zip(*(self._errors(baseline) for _ in range(REPEATS)), strict=True)]
+        updated = (number for number, role in enumerate(roles) if role.is_read and role.is_written)
+        # Where the baseline's own noise is as large as its update, the update cannot be checked.
+        self._updated = [number for number in updated if not self._misses_update(number)]
         self.is_deterministic = not any(spreads)
         for number, spread in enumerate(spreads):
             if spread * tolerance.SPREAD_FACTOR > tolerance.LARGEST_TOLERANCE:
@@ -71,6 +74,8 @@ class Checker:
                 size = f"by {error:.3g}, where {reference.tolerance:.3g} is allowed"
                 exact = "in elements that must be equal, or that only one of the two writes"
                 return f"{role.arguments} differs from the baseline's {exact if error == float('inf') else size}"
+        for number in filter(self._misses_update, self._updated):
+            return f"{self._roles[number].arguments} is not updated in place as the baseline updates it"
         return None
 
     def repeated_fault(self, run: Run) -> str | None:
@@ -89,10 +94,15 @@ class Checker:
         role = self._roles[number]
         if role.is_written:
             scale = tolerance.typical_size(before, after)
-            return Reference(after.clone(), scale, tolerance.rounding_tolerance(role.dtype, effects))
+            written = int(torch.count_nonzero(bits(before) != bits(after)))
+            return Reference(after.clone(), scale, tolerance.rounding_tolerance(role.dtype, effects), written)
         # Only a hook changes a storage that the kernel does not write.
         unchanged = _as_type(self._inputs[number], role.dtype)
         return Reference(unchanged if torch.equal(bits(unchanged), bits(after)) else after.clone(), 0.0, 0.0)
+
+    def _misses_update(self, number: int) -> bool:
+        before = _as_type(self._inputs[number], self._roles[number].dtype)
+        return tolerance.misses_update(before, self._references[number].values, self._typed()[number])
 
     def _errors(self, run: Run) -> list[float]:
         self._reset()

@@ -10,6 +10,7 @@ import torch
 from lowtune.capture.store import Capture
 from lowtune.device.bench import Bench
 from lowtune.lowering.analysis.effects import Effects
+from lowtune.lowering.environment import adopt_environment
 from lowtune.lowering.targets import Target
 
 _open: list[Bench] = []
@@ -25,7 +26,9 @@ def open_bench(folder: Path, target: Target, effects: Effects) -> Baseline:
     _open.clear()
     gc.collect()
     torch.cuda.empty_cache()
-    _open.append(bench := Bench(Capture(folder), target, effects))
+    capture = Capture(folder)
+    adopt_environment(capture.manifest.environment)
+    _open.append(bench := Bench(capture, target, effects))
     return Baseline(bench.baseline_us, bench.checker.tolerances)
 
 

@@ -10,6 +10,8 @@ from lowtune.lowering.analysis.effects import Effects
 # Units in the last place, for the output's type, a dot's rounded operands, and sums in 16 and in more bits.
 ROUNDING_UNITS, NARROW_SUM_UNITS, WIDE_SUM_UNITS = 2, 8, 1024
 SPREAD_FACTOR = 4
+# Rounding errors are mostly far below their bound, so the mean over many elements gets a quarter of it.
+MEAN_FACTOR, BLOCK = 4, 256
 # Beyond this, a comparison would pass nearly anything.
 LARGEST_TOLERANCE = 0.26
 # Elements compared at a time, to bound the memory that their wide copies take.
@@ -25,6 +27,8 @@ class Reference:
     values: torch.Tensor
     scale: float
     tolerance: float
+    # How many elements the baseline changed.
+    written: int = 0
 
     def worst_error(self, found: torch.Tensor) -> float:
         """In the units of `tolerance`; infinite for an integer, NaN or infinity that differs."""
@@ -32,13 +36,30 @@ class Reference:
             return 0.0
         if not self.values.is_floating_point():
             return float("inf")
-        worst = 0.0
+        worst = total = 0.0
         for expected, actual in zip(_widened(self.values), _widened(found), strict=True):
             error = (actual - expected).abs() / (expected.abs() + self.scale)
             error = error.nan_to_num(float("inf"), float("inf"))
             error.masked_fill_((actual == expected) | (actual.isnan() & expected.isnan()), 0)
-            worst = max(worst, float(error.max()))
-        return worst
+            worst, total = max(worst, float(error.max())), total + float(error.sum())
+        return max(worst, MEAN_FACTOR * total / self.written) if self.written >= BLOCK else worst
+
+
+def misses_update(before: torch.Tensor, expected: torch.Tensor, found: torch.Tensor) -> bool:
+    """Whether, in some block, the error is over half of the change that the baseline made in place.
+
+    An optimiser's step can be smaller than any tolerance on the values, and skipping it is fast.
+    """
+    if torch.equal(bits(found), bits(expected)):
+        return False
+    for old, new, actual in zip(_widened(before), _widened(expected), _widened(found), strict=True):
+        update, error = (
+            torch.nn.functional.pad(gap.abs().nan_to_num(0, 0), (0, -len(gap) % BLOCK)).view(-1, BLOCK).sum(1)
+            for gap in (new - old, actual - new)
+        )
+        if ((update > 0) & (2 * error > update)).any():
+            return True
+    return False
 
 
 def bits(values: torch.Tensor) -> torch.Tensor:

@@ -24,6 +24,13 @@ def referenced_globals(function: Any) -> dict[str, Any]:
     return {name: scope[name] for name in sorted(names - local) if name in scope}
 
 
+def module_members(function: Any) -> dict[str, Any]:
+    """What the source reaches through modules other than Triton's, by dotted name."""
+    scope = referenced_globals(function)
+    nodes = [node for node in ast.walk(function.parse()) if isinstance(node, ast.Attribute)]
+    return {ast.unparse(node): member for node in nodes if (member := _module_member(node, scope)) is not None}
+
+
 def _contents(value: Any, seen: set[int]) -> object:
     if type(value).__name__ == "constexpr":
         return _contents(value.value, seen)
@@ -35,10 +42,7 @@ def _contents(value: Any, seen: set[int]) -> object:
     if id(value) in seen or is_tritons_own(value):
         return value.__name__
     seen.add(id(value))
-    used = referenced_globals(value)
-    for node in ast.walk(value.parse()):
-        if isinstance(node, ast.Attribute) and (member := _module_member(node, used)) is not None:
-            used[ast.unparse(node)] = member
+    used = referenced_globals(value) | module_members(value)
     defaults = value.fn.__defaults__ or ()
     named = {name: _contents(each, seen) for name, each in used.items()}
     return value.src, jit_options(value), _contents(defaults, seen), named

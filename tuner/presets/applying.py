@@ -17,8 +17,10 @@ from lowtune.launch.identity import source_hash
 from lowtune.launch.intercept import Intercepted, intercept
 from lowtune.launch.match import describe
 from lowtune.launch.variant import Variant
-from lowtune.launch.wrappers import CONFIG_OPTIONS
+from lowtune.launch.wrappers import CONFIG_OPTIONS, AutotuneLayer
+from lowtune.lowering.environment import compiler_environment
 from lowtune.lowering.errors import LowtuneError
+from lowtune.lowering.internals import autotuner_key
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.targets import find_target
 from lowtune.presets.schema import Entry, Preset
@@ -77,6 +79,8 @@ class Applier:
             raise Mismatch(known.no_entry)
         if key not in known.variants:
             _check_names(launch, entry)
+            if compiler_environment() != entry.match.environment:
+                raise Mismatch(f"it was tuned with other Triton variables set: {entry.match.environment or 'none'}")
         call = launch.resolve(entry.settings)
         if (call.grid, call.derived) != (entry.match.grid, entry.match.heuristics):
             raise Mismatch("its grid or its heuristics' values are not those that were checked")
@@ -88,10 +92,7 @@ class Applier:
                 # Triton's failures share no base class, and none of them may stop the program.
                 known.entries.pop(key, None)
                 raise Mismatch(f"its settings do not compile or load: {error}") from error
-            # After its search, the author's autotuner leaves `reset_to_zero` arguments zeroed.
-            for wrapper in _autotuners(stopped):
-                if len(wrapper.configs) > 1:
-                    wrapper.pre_hook(dict(call.keywords), reset_only=True)
+            _settle_autotuners(stopped, call, entry)
             known.variants[key] = variant
         return known.variants[key], call
 
@@ -122,6 +123,17 @@ def _check_names(launch: Launch, entry: Entry) -> None:
     allowed |= {name for layer in launch.layers for config in getattr(layer, "configs", ()) for name in config.kwargs}
     for name in entry.constexprs.keys() - allowed:
         raise Mismatch(f"its preset sets {name}, which is not one of its constexprs")
+
+
+def _settle_autotuners(stopped: Intercepted, call: Call, entry: Entry) -> None:
+    """Leaves the author's autotuners as their own search would: the pick cached, and `reset_to_zero` done once."""
+    passed = {**dict(zip(call.kernel.arg_names, stopped.args, strict=False)), **stopped.kwargs}
+    for wrapper in stopped.wrappers:
+        if not isinstance(wrapper, Autotuner):
+            passed |= {name: call.keywords[name] for name in wrapper.values}
+        elif len(wrapper.configs) > 1 and (key := autotuner_key(wrapper, passed)) not in wrapper.cache:
+            wrapper.cache[key] = AutotuneLayer(wrapper.configs).config_for(entry.shipped)
+            wrapper.pre_hook(dict(call.keywords), reset_only=True)
 
 
 def _autotuners(stopped: Intercepted) -> list[Any]:

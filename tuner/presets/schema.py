@@ -34,6 +34,8 @@ class Match(Document):
     overlap: list[dict[str, int]] = []
     heuristics: dict[str, Value] = {}
     grid: tuple[int, int, int]
+    # Triton's own variables. They are compared, never set.
+    environment: dict[str, Annotated[str, pydantic.BeforeValidator(str)]] = {}
 
     @property
     def launch(self) -> dict[str, Any]:
@@ -58,6 +60,8 @@ class Entry(Document):
     # Constexprs, and the options that the author's configs set.
     constexprs: dict[str, Value] = {}
     knobs: dict[str, int | str] = {}
+    # What the author's autotuner picked.
+    shipped: dict[str, Value] = {}
     evidence: Support
 
     @pydantic.field_validator("knobs", mode="before")

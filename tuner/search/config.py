@@ -56,9 +56,14 @@ def load_config(names: Sequence[str], target: Target, **flags: object) -> Search
     built_in = [BUILT_IN / f"{name}.yaml" for name in ("default", BY_ARCH.get(target.arch)) if name]
     for path in (*built_in, *map(_find, names)):
         layer = read_yaml(path)
-        kept = {key: value for key, value in merged.items() if key not in {each.strip().lower() for each in layer}}
+        overridden = {"set", "space", *(key.strip().lower() for key in layer)}
+        kept = {key: value for key, value in merged.items() if key not in overridden}
         config = validated(SearchConfig, kept | layer, path)
-        tables = {key: merged.get(key, {}) | getattr(config, key) for key in ("set", "space")}
+        named = config.set.keys() | config.space.keys()
+        tables = {
+            key: {name: each for name, each in merged.get(key, {}).items() if name not in named} | getattr(config, key)
+            for key in ("set", "space")
+        }
         merged = config.model_dump() | tables
     given = {key: value for key, value in flags.items() if value is not None}
     return validated(SearchConfig, merged | given, "the command line")

@@ -97,12 +97,29 @@ class Search:
         if isinstance(outcome, Failure):
             statuses: dict[str, Status] = {"refused": "refused", "timeout": "compile_timeout"}
             self._record(proposal, statuses.get(outcome.kind, "compile_error"), message=outcome.message)
+        elif lines := self._newly_unsafe(outcome):
+            message = f"Triton would pipeline the loop at line {lines[0]}, where a load may read an earlier store"
+            self._record(proposal, "refused", message=message, binary=outcome)
         elif outcome.resources.programs_per_unit == 0:
             message = f"needs more {outcome.resources.limited_by} than the GPU has"
             self._record(proposal, "too_large", message=message, binary=outcome)
         else:
             self._ready.append(_Compiled(proposal, outcome, (outcome.resources.digest, grid)))
         self._feed_device()
+
+    def _newly_unsafe(self, binary: Binary) -> list[int | None]:
+        """Other tiles, stages or folded sizes can make Triton pipeline a loop that the author never had it pipeline."""
+        listed = [
+            stages
+            for config in self._subject.manifest.author_configs
+            if isinstance(stages := config.get("num_stages"), int)
+        ]
+        shipped = self._baseline.unproven_pipelines
+        return [
+            line
+            for line, depth in binary.unproven_pipelines.items()
+            if line not in shipped or depth > max([shipped[line], *listed])
+        ]
 
     def _feed_device(self) -> None:
         while self._ready and self._running is None:

@@ -7,6 +7,7 @@ from lowtune.capture import kernels
 from lowtune.capture.store import Capture
 from lowtune.launch.call import Call
 from lowtune.launch.settings import Plain, Settings, plain
+from lowtune.lowering.environment import adopt_environment
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.internals import Specialization, specialize
 from lowtune.lowering.lower import Survey
@@ -25,6 +26,7 @@ class Subject:
         self.capture, self.target = capture, target
         self.manifest = capture.manifest
         self.name = self.manifest.kernel
+        adopt_environment(self.manifest.environment)
         self.launch = capture.launch_on_host()
         self._kernel = kernels.dumps(self.launch.kernel)
         try:
@@ -56,7 +58,15 @@ class Subject:
     def job(self, changes: Settings) -> Job:
         call = self.call(changes)
         specialization = kernels.dumps(replace(self._specialize(call), kernel=None))
-        return Job(self._kernel, specialization, self.target, call.knobs, call.facts)
+        return Job(
+            self._kernel,
+            specialization,
+            self.target,
+            call.knobs,
+            call.facts,
+            self.manifest.environment,
+            self.manifest.import_path,
+        )
 
     def _specialize(self, call: Call) -> Specialization:
         return specialize(call.kernel, self.target, (), call.keywords)

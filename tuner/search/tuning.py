@@ -122,9 +122,15 @@ def preset_for(subject: Subject, result: LaunchResult, shortlist_length: int) ->
         }
         entries.append(
             Entry(
-                match=Match(**subject.manifest.match, heuristics=call.derived, grid=call.grid),
+                match=Match(
+                    **subject.manifest.match,
+                    heuristics=call.derived,
+                    grid=call.grid,
+                    environment=subject.manifest.environment,
+                ),
                 constexprs={name: value for name, value in settings.items() if name not in knobs},
                 knobs=knobs,
+                shipped=subject.manifest.shipped,
                 evidence=evidence,
             )
         )

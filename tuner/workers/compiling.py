@@ -2,9 +2,12 @@
 
 import functools
 import pickle
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lowtune.lowering.analysis.hazards import unproven_pipelines
+from lowtune.lowering.environment import adopt_environment
 from lowtune.lowering.internals import Specialization
 from lowtune.lowering.ir import Module
 from lowtune.lowering.knob import KnobValue
@@ -23,8 +26,12 @@ class Job:
     target: Target
     knobs: dict[str, KnobValue]
     facts: LaunchFacts
+    environment: dict[str, str]
+    import_path: list[str]
 
     def load(self) -> Specialization:
+        adopt_environment(self.environment)
+        sys.path += [folder for folder in self.import_path if folder not in sys.path]
         specialization: Specialization = pickle.loads(self.specialization)
         return replace(specialization, kernel=_load_kernel(self.kernel))
 
@@ -33,6 +40,7 @@ class Job:
 class Binary:
     resources: Resources
     cost: float
+    unproven_pipelines: dict[int | None, int]
 
 
 def survey_job(job: Job) -> Survey:
@@ -44,7 +52,7 @@ def compile_job(job: Job) -> Binary:
     compiled = lower(kernel, job.target, job.knobs, job.facts)
     resources = find_resources(compiled, job.target)
     site = Site(Module(compiled.asm["ttir"]), kernel.signature, kernel.options, job.target, job.facts)
-    return Binary(resources, estimated_cost(resources, site))
+    return Binary(resources, estimated_cost(resources, site), unproven_pipelines(site))
 
 
 def emit_job(job: Job, stage: str) -> str:
