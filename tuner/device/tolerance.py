@@ -7,8 +7,10 @@ import torch
 
 from lowtune.lowering.analysis.effects import Effects
 
-# Units in the last place, for the output's type, a dot's rounded operands, and sums in 16 and in more bits.
+# Units in the last place, for the output's type, and for sums in 16 and in more bits.
 ROUNDING_UNITS, NARROW_SUM_UNITS, WIDE_SUM_UNITS = 2, 8, 1024
+# A dot adds up its operands' rounding errors: two valid tilings of an attention kernel differ by 4.2 units.
+OPERAND_UNITS = 8
 SPREAD_FACTOR = 4
 # Rounding errors are mostly far below their bound, so the mean over many elements gets a quarter of it.
 MEAN_FACTOR, BLOCK = 4, 256
@@ -89,7 +91,7 @@ def rounding_tolerance(dtype: torch.dtype, effects: Effects) -> float:
     allowances = [
         own * (ROUNDING_UNITS if dtype.itemsize < 4 else NARROW_SUM_UNITS),
         *(epsilon * (NARROW_SUM_UNITS if epsilon > 1e-6 else WIDE_SUM_UNITS) for epsilon in sums),
-        *(_EPSILONS.get(name, _FP8_EPSILON) * ROUNDING_UNITS for name in effects.rounded_to),
+        *(_EPSILONS.get(name, _FP8_EPSILON) * OPERAND_UNITS for name in effects.rounded_to),
     ]
     return min(LARGEST_TOLERANCE, max(allowances))
 
