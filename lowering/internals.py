@@ -24,7 +24,7 @@ from triton.runtime import jit
 
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.ir import Module
-from lowtune.lowering.pipeline import Pipeline
+from lowtune.lowering.pipeline import END, Pipeline, Rewrite
 from lowtune.lowering.targets import Target
 
 JITCallable = jit.JITCallable
@@ -129,6 +129,13 @@ def restore_source(function: Any, source: str) -> None:
     function._unsafe_update_src(source)
 
 
+def cache_policy_text(modifier: str, eviction: str) -> str:
+    """How a load or a store prints these two, just before its type."""
+    if hasattr(ir.builder, "get_cache_policy"):
+        return f"{{cachePolicy = #tt.cache_policy<cache_modifier = {modifier}, eviction_policy = {eviction}>}}"
+    return f"cacheModifier = {modifier} evictionPolicy = {eviction}"
+
+
 def linear_bases(module: Module, tensor_type: str, target: Target) -> dict[str, Bases]:
     """Where each bit of the register, lane, warp and block index points, by Triton's layout algebra."""
     layouts = [f"{name} = {text}" for name, text in module.aliases.items() if not name.startswith("#loc")]
@@ -175,6 +182,10 @@ def _with_globals(function: Any, **stand_ins: Any) -> Any:
     return types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
 
 
+def _edited(module: object, edits: list[Callable[[str], str]]) -> str:
+    return functools.reduce(lambda text, edit: edit(text), edits, str(module))
+
+
 def _steered_backend(gpu: Any, plan: Planner) -> Any:
     backend = compiler.make_backend(gpu)
     make_ttir, make_ttgir, make_llir = backend.make_ttir, backend.make_ttgir, backend.make_llir
@@ -185,22 +196,28 @@ def _steered_backend(gpu: Any, plan: Planner) -> Any:
         module = make_ttir(module, *rest)
         view = Module(str(module))
         pipeline = plan(view)
-        if not pipeline.ttir:
+        if not (pipeline.ttir or pipeline.ttir_text):
             return module
         for edit in pipeline.ttir:
             edit(view)
         # A second run folds what the edits made constant.
-        return make_ttir(_parse(str(view), module.context), *rest)
+        return make_ttir(_parse(_edited(view, pipeline.ttir_text), module.context), *rest)
 
     def steered_ttgir(module: Any, *rest: Any) -> Any:
         segments = _Segments(module, pipeline)
         _with_globals(make_ttgir, **segments.stand_ins(make_ttgir.__globals__))(segments, *rest)
-        return segments.finish()
+        module = segments.finish()
+        return _parse(_edited(module, pipeline.ttgir_text), module.context) if pipeline.ttgir_text else module
 
     def steered_llir(*arguments: Any) -> str:
-        return functools.reduce(lambda text, edit: edit(text), pipeline.llir, str(make_llir(*arguments)))
+        return _edited(make_llir(*arguments), pipeline.llir)
+
+    def steered_cubin(ptx: str, metadata: Any, options: Any, *rest: Any) -> Any:
+        flags = " ".join(filter(None, [options.ptx_options, *pipeline.ptxas_flags]))
+        return type(backend).make_cubin(backend, ptx, metadata, _Overlay(options, ptx_options=flags), *rest)
 
     backend.make_ttir, backend.make_ttgir, backend.make_llir = steered_ttir, steered_ttgir, steered_llir
+    backend.make_cubin = steered_cubin
     return backend
 
 
@@ -255,11 +272,14 @@ class _Segments:
         return getattr(self._module, name)
 
     def stand_ins(self, scope: Mapping[str, Any]) -> dict[str, Any]:
-        switches = _Overlay(triton.knobs.amd, **self._pipeline.amd_switches)
+        knobs = _Overlay(triton.knobs, amd=_Overlay(triton.knobs.amd, **self._pipeline.amd_switches))
+        # Triton reads some switches through helpers such as `is_async_copy_enabled`.
+        helpers = {name: value for name, value in scope.items() if isinstance(value, types.FunctionType)}
         return {
+            **{name: _with_globals(helper, knobs=knobs) for name, helper in helpers.items() if name.startswith("is_")},
             **{name: _PassRecorder(scope[name]) for name in ("passes", "nvidia", "amd") if name in scope},
             "ir": _Overlay(ir, pass_manager=_PassQueue),
-            "knobs": _Overlay(triton.knobs, amd=switches),
+            "knobs": knobs,
         }
 
     def run(self, passes: list[tuple[str, Callable[[Any], None]]], stage: str) -> None:
@@ -268,19 +288,25 @@ class _Segments:
         for position, (name, add) in enumerate(passes):
             if name not in self._pipeline.skipped_passes:
                 segment.append(add)
-            for rewrite in [each for each in self._pending if last.get(each.after) == position]:
+            for rewrite in [each for each in self._pending if last.get(each.after, -1) - each.ahead == position]:
                 self._run_segment(segment, stage)
-                view = Module(str(self._module))
-                before, segment = str(view), []
-                rewrite.edit(view)
-                self._pending.remove(rewrite)
-                # Parsing reorders each value's uses, which alone can change the schedule.
-                if str(view) != before:
-                    self._module = _parse(str(view), self._module.context)
-                    segment = [add] if rewrite.rerun else []
+                segment = [add] if self._rewrite(rewrite) and rewrite.rerun else []
         self._run_segment(segment, stage)
 
+    def _rewrite(self, rewrite: Rewrite) -> bool:
+        """Whether it changed anything."""
+        self._pending.remove(rewrite)
+        view = Module(str(self._module))
+        before = str(view)
+        rewrite.edit(view)
+        # Parsing reorders each value's uses, which alone can change the schedule.
+        if str(view) != before:
+            self._module = _parse(str(view), self._module.context)
+        return str(view) != before
+
     def finish(self) -> Any:
+        for rewrite in [each for each in self._pending if each.after == END]:
+            self._rewrite(rewrite)
         if self._pending:
             raise LowtuneError(f"Triton {triton.__version__} has no pass named {self._pending[0].after}")
         return self._module

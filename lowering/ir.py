@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import urllib.parse
 from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,13 @@ _USE = re.compile(rf"{STRING}|({NAME}(?:#\d+)?)")
 _HEAD = re.compile(rf'(?:(?P<results>{NAME}(?::\d+)?(?:, {NAME}(?::\d+)?)*) = )?"?(?P<name>[\w.]+)')
 _ALIAS = re.compile(r"(#\w+) = (.*)")
 _LOCATION = re.compile(r" loc\((?:#loc\d*|unknown)\)$")
+
+
+@dataclass(frozen=True)
+class Position:
+    path: str
+    line: int
+    column: int
 
 
 @dataclass(eq=False)
@@ -87,11 +95,17 @@ class Op:
         self.insert_before(*lines)
         self._siblings().remove(self)
 
-    def set_loop_attribute(self, key: str, value: str) -> None:
+    def loop_attribute(self, key: str) -> int | None:
+        found = re.search(rf"{re.escape(key)} = (\d+)", self.regions[-1].closer)
+        return int(found[1]) if found else None
+
+    def set_loop_attribute(self, key: str, value: str | None) -> None:
+        """None removes it."""
         body = self.regions[-1]
         written = _LOCATION.sub("", body.closer)[1:].strip()[1:-1]
-        others = [item for item in written.split(", ") if item and not item.startswith(f"{key} ")]
-        body.closer = f"}} {{{', '.join([*others, f'{key} = {value}'])}}}{self.location}"
+        items = [item for item in written.split(", ") if item and item.split()[0] != key]
+        items += [] if value is None else [f"{key} = {value}"]
+        body.closer = f"}} {{{', '.join(items)}}}{self.location}"
 
     def _siblings(self) -> list[Op]:
         assert self.parent is not None
@@ -126,6 +140,11 @@ class Module:
                 self.aliases[alias[1]] = alias[2]
         _link(self.root, ChainMap())
 
+    def redefine(self, alias: str, text: str) -> None:
+        """Changes a layout everywhere that it is used."""
+        self._header[self._header.index(f"{alias} = {self.aliases[alias]}")] = f"{alias} = {text}"
+        self.aliases[alias] = text
+
     def __str__(self) -> str:
         return "\n".join([*self._header, *self.root.lines(), *self._trailer, ""])
 
@@ -146,11 +165,27 @@ class Module:
 
     def source_line(self, op: Op) -> int | None:
         """The line of Python that the operation came from."""
-        location = op.location
-        while alias := re.search(r"#loc\d*", location):
-            location = self.aliases[alias[0]]
-        line = re.search(r'":(\d+):\d+', location)
-        return int(line[1]) if line else None
+        return next((position.line for position in self.source_positions(op)), None)
+
+    def source_positions(self, op: Op) -> list[Position]:
+        """Where the operation was written, then the calls that led there."""
+
+        def positions(location: str) -> list[Position]:
+            found = []
+            for path, line, column, alias in re.findall(rf"({STRING})(?::(\d+):(\d+))?|(#loc\d*)", location):
+                if alias:
+                    found += positions(self.aliases[alias])
+                elif line:
+                    found.append(Position(_unquoted(path), int(line), int(column)))
+            return found
+
+        return positions(op.location)
+
+
+def _unquoted(string: str) -> str:
+    """MLIR writes a byte as a backslash and two hexadecimal digits."""
+    escaped = string[1:-1].replace("%", "%25").replace("\\\\", "%5C").replace("\\", "%")
+    return urllib.parse.unquote(escaped)
 
 
 def _read_op(line: str, parent: Op | None) -> Op:

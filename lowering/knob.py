@@ -1,11 +1,12 @@
 """What every knob has in common."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar
 
-from lowtune.lowering.errors import InputError
+from lowtune.lowering.errors import InputError, KnobRefused
 from lowtune.lowering.pipeline import Pipeline
 from lowtune.lowering.site import Site
 from lowtune.lowering.targets import Target
@@ -55,3 +56,57 @@ class Knob(ABC):
         if value != AUTO and value not in self.accepted:
             raise InputError(f"{self.name} cannot be '{written}'; choose from {self.choices}")
         return value
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A knob's value for the whole kernel, and its values for single arguments or loops."""
+
+    wide: KnobValue = AUTO
+    scoped: Mapping[str, KnobValue] = field(default_factory=dict)
+
+    def of(self, scopes: Iterable[str]) -> KnobValue:
+        """The value for something that belongs to all of these scopes."""
+        values = {self.scoped.get(scope, self.wide) for scope in scopes}
+        return values.pop() if len(values) == 1 else self.wide
+
+
+class ScopedKnob(Knob):
+    """A knob that can also be set for one pointer argument, as `name.X`, or for the Nth `for` loop, as `name.N`."""
+
+    per: ClassVar[str] = "argument"
+
+    @abstractmethod
+    def scopes(self, site: Site) -> Sequence[str]:
+        """The arguments or loops that it bears on. Raises `KnobRefused` where it bears on nothing."""
+
+    @abstractmethod
+    def offer_for(self, scope: str, site: Site) -> Sequence[KnobValue]:
+        """As `offer`, for one scope."""
+
+    @abstractmethod
+    def steer_each(self, choice: Choice, site: Site, pipeline: Pipeline) -> None:
+        """As `steer`. The kernel-wide value must leave alone whatever it is not safe for."""
+
+    def offer(self, site: Site) -> Sequence[KnobValue]:
+        values: list[KnobValue] = []
+        reasons = []
+        for scope in self.scopes(site):
+            try:
+                values += self.offer_for(scope, site)
+            except KnobRefused as refusal:
+                reasons.append(str(refusal))
+        if not values:
+            raise KnobRefused(next(iter(reasons), f"it bears on no {self.per}"))
+        return list(dict.fromkeys(values))
+
+    def safe_scopes(self, site: Site) -> list[str]:
+        safe = []
+        for scope in self.scopes(site):
+            with contextlib.suppress(KnobRefused):
+                self.offer_for(scope, site)
+                safe.append(scope)
+        return safe
+
+    def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
+        self.steer_each(Choice(value), site, pipeline)

@@ -1,10 +1,14 @@
 """Moves a memory access of the TTGIR to another layout."""
 
+import math
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from lowtune.lowering.ir import Module, Op
 from lowtune.lowering.ir_types import TensorType, pointee, tensor_types
+
+MATRIX_LAYOUTS = ("#ttg.nvidia_mma", "#ttg.amd_mfma")
 
 
 def pointer_tile(op: Op) -> TensorType | None:
@@ -21,6 +25,22 @@ def layout_field(text: str, key: str) -> list[int]:
     found = re.search(rf"\b{key} = \[([\d, ]*)\]", text)
     assert found is not None, (key, text)
     return [int(item) for item in found[1].split(",")]
+
+
+def with_fields(layout: str, fields: Mapping[str, object]) -> str:
+    for key, value in fields.items():
+        layout = re.sub(rf"\b{key} = (\[[^\]]*\]|\w+)", f"{key} = {value}", layout)
+    return layout
+
+
+def spread(count: int, room: list[int], axes: list[int]) -> list[int]:
+    """Deals lanes or warps to the axes in turn, and takes what they cover out of `room`. The last gets any surplus."""
+    shares = [1] * len(room)
+    for axis in axes:
+        shares[axis] = min(room[axis], count // math.prod(shares))
+        room[axis] //= shares[axis]
+    shares[axes[-1]] *= count // math.prod(shares)
+    return shares
 
 
 def relayout(module: Module, op: Op, layout: str) -> None:
@@ -41,5 +61,6 @@ def relayout(module: Module, op: Op, layout: str) -> None:
     names |= {result.name: module.fresh_name() for result in op.results}
     op.rename_uses(names)
     lines.append(op.text.removesuffix(op.location).replace(f", {pointers.layout}>", f", {layout}>"))
-    lines += [conversion(result.name, names[result.name], data, (layout, pointers.layout)) for result in op.results]
+    used = [result for result in op.results if any(result in user.operands for user in module.root.walk())]
+    lines += [conversion(result.name, names[result.name], data, (layout, pointers.layout)) for result in used]
     op.replace(*lines)

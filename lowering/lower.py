@@ -3,17 +3,18 @@
 import functools
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from lowtune.lowering import internals
+from lowtune.lowering.analysis.dataflow import numbered_loops
 from lowtune.lowering.analysis.effects import Effects, find_effects
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.internals import Specialization
 from lowtune.lowering.ir import Module
-from lowtune.lowering.knob import AUTO, Knob, KnobValue
-from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.knob import AUTO, Choice, Knob, KnobValue, ScopedKnob
+from lowtune.lowering.knobs.registry import all_knobs, custom_digests, find_knob
 from lowtune.lowering.pipeline import Pipeline
 from lowtune.lowering.site import LaunchFacts, Site
 from lowtune.lowering.targets import Target
@@ -26,6 +27,8 @@ class Survey:
     offers: dict[str, Sequence[KnobValue]]
     refusals: dict[str, str]
     effects: Effects
+    # The source line of each `for` loop, by its number.
+    loops: dict[str, int | None] = field(default_factory=dict)
 
 
 def lower(kernel: Specialization, target: Target, knobs: Mapping[str, KnobValue], facts: LaunchFacts) -> Any:
@@ -33,32 +36,64 @@ def lower(kernel: Specialization, target: Target, knobs: Mapping[str, KnobValue]
 
     Raises `KnobRefused` where a knob is not safe on this very specialization.
     """
-    steered = [(knob, knobs[name]) for name, knob in KNOBS.items() if knobs.get(name, AUTO) != AUTO]
+    steered = {name: value for name, value in sorted(knobs.items()) if value != AUTO and find_knob(name)}
 
     def plan(ttir: Module) -> Pipeline:
         site = Site(ttir, kernel.signature, kernel.options, target, facts)
         pipeline = Pipeline()
-        for knob, value in steered:
-            try:
-                _offer(knob, site)
-            except KnobRefused as refusal:
-                raise KnobRefused(f"{knob.name} does not apply: {refusal}") from None
-            knob.steer(value, site, pipeline)
+        for knob in all_knobs().values():
+            scoped = {name: value for name, value in steered.items() if name.startswith(f"{knob.name}.")}
+            if knob.name in steered or scoped:
+                _steer(knob, steered.get(knob.name, AUTO), scoped, site, pipeline)
         return pipeline
 
-    key = repr(([(knob.name, value) for knob, value in steered], facts, _own_digest()))
+    key = repr((steered, facts, _own_digest(), custom_digests(steered)))
     return internals.compile_kernel(kernel, target, plan if steered else None, key)
 
 
 def survey(kernel: Specialization, target: Target, facts: LaunchFacts) -> Survey:
     site = Site(internals.stock_ttir(kernel, target), kernel.signature, kernel.options, target, facts)
     offers, refusals = {}, {}
-    for name, knob in KNOBS.items():
+    for name, knob in all_knobs().items():
         try:
             offers[name] = _offer(knob, site)
         except KnobRefused as refusal:
             refusals[name] = str(refusal)
-    return Survey(offers, refusals, find_effects(site))
+            continue
+        if isinstance(knob, ScopedKnob):
+            for scope in knob.scopes(site):
+                try:
+                    offers[f"{name}.{scope}"] = knob.offer_for(scope, site)
+                except KnobRefused as refusal:
+                    refusals[f"{name}.{scope}"] = str(refusal)
+    loops = {number: site.ttir.source_line(loop) for number, loop in numbered_loops(site.ttir).items()}
+    return Survey(offers, refusals, find_effects(site), loops)
+
+
+def _steer(knob: Knob, wide: KnobValue, scoped: Mapping[str, KnobValue], site: Site, pipeline: Pipeline) -> None:
+    name = knob.name
+    try:
+        _offer(knob, site)
+        if not isinstance(knob, ScopedKnob):
+            knob.steer(wide, site, pipeline)
+            return
+        values = {}
+        for name, value in scoped.items():
+            scope = _scope(knob, name.partition(".")[2], site)
+            knob.offer_for(scope, site)
+            values[scope] = value
+        name = knob.name
+        knob.steer_each(Choice(wide, values), site, pipeline)
+    except KnobRefused as refusal:
+        raise KnobRefused(f"{name} does not apply: {refusal}") from None
+
+
+def _scope(knob: ScopedKnob, written: str, site: Site) -> str:
+    scopes = knob.scopes(site)
+    alike = [written] if written in scopes else [scope for scope in scopes if scope.lower() == written.lower()]
+    if len(alike) != 1:
+        raise KnobRefused(f"{knob.name} bears on no {knob.per} {written}; choose from {', '.join(scopes)}")
+    return alike[0]
 
 
 def _offer(knob: Knob, site: Site) -> Sequence[KnobValue]:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from lowtune.lowering.ir import Module
 
+# Stands for the last pass that works on TTGIR, whichever that is.
+END = "end"
+
 
 @dataclass(frozen=True)
 class Rewrite:
@@ -14,6 +17,8 @@ class Rewrite:
     edit: Callable[[Module], None]
     # Runs that pass once more, so that Triton tidies up after the edit.
     rerun: bool = False
+    # Makes the edit just before that pass instead.
+    ahead: bool = False
 
 
 @dataclass
@@ -25,4 +30,8 @@ class Pipeline:
     skipped_passes: set[str] = field(default_factory=set)
     # Values for `triton.knobs.amd`, seen by this compilation alone.
     amd_switches: dict[str, bool] = field(default_factory=dict)
+    # Edits of a stage's final text.
+    ttir_text: list[Callable[[str], str]] = field(default_factory=list)
+    ttgir_text: list[Callable[[str], str]] = field(default_factory=list)
     llir: list[Callable[[str], str]] = field(default_factory=list)
+    ptxas_flags: list[str] = field(default_factory=list)

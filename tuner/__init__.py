@@ -3,8 +3,9 @@
 from os import PathLike
 
 from lowtune.lowering.errors import InputError, LowtuneError
+from lowtune.lowering.user_knob import Knob
 
-__all__ = ["InputError", "LowtuneError", "PresetWarning", "apply"]
+__all__ = ["InputError", "Knob", "LowtuneError", "PresetWarning", "apply"]
 
 
 class PresetWarning(UserWarning):

@@ -1,9 +1,11 @@
 """Every access to global memory, and the arguments that it goes through."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
-from lowtune.lowering.analysis.dataflow import ATOMICS, LOADS, STORES, ancestors, is_loaded, sources
-from lowtune.lowering.ir import Op, Value
+from lowtune.lowering.analysis.dataflow import ATOMICS, LOADS, STORES, address, ancestors, is_loaded, sources
+from lowtune.lowering.ir import Module, Op, Value
 from lowtune.lowering.site import Site
 
 # lowtune does not look inside these, so they read and write every pointer that they are given.
@@ -29,6 +31,11 @@ class Access:
         return self.reads and self.op.name not in ATOMICS
 
     @property
+    def is_tiled(self) -> bool:
+        """Whether it goes through a tile of pointers, and not through one pointer or a descriptor."""
+        return self.op.name in ("tt.load", "tt.store", "tt.atomic_rmw") and "x!tt.ptr<" in self.op.types
+
+    @property
     def mask(self) -> Value | None:
         position = {"tt.load": 1, "tt.store": 2, "tt.atomic_rmw": 2}.get(self.op.name)
         if position is None or position >= len(self.op.operands):
@@ -36,16 +43,32 @@ class Access:
         return self.op.operands[position]
 
 
+_found: WeakKeyDictionary[Module, list[Access]] = WeakKeyDictionary()
+
+
 def find_accesses(site: Site) -> list[Access]:
-    """The kernel's accesses, in printed order."""
-    accesses = []
-    for op in site.ttir.kernel.walk():
-        if op.name in LOADS + STORES + ATOMICS:
-            arguments = _pointer_arguments(site, op.operands[:1])
-            accesses.append(Access(op, arguments, op.name not in STORES, op.name not in LOADS))
-        elif op.name in OPAQUE and (arguments := _pointer_arguments(site, op.operands)):
-            accesses.append(Access(op, arguments, reads=True, writes=True))
-    return accesses
+    """The kernel's accesses as it was parsed, in printed order."""
+    if site.ttir not in _found:
+        accesses = []
+        for op in site.ttir.kernel.walk():
+            if op.name in LOADS + STORES + ATOMICS:
+                arguments = pointer_arguments(site, [address(op)])
+                accesses.append(Access(op, arguments, op.name not in STORES, op.name not in LOADS))
+            elif op.name in OPAQUE and (arguments := pointer_arguments(site, op.operands)):
+                accesses.append(Access(op, arguments, reads=True, writes=True))
+        _found[site.ttir] = accesses
+    return _found[site.ttir]
+
+
+def at_stage(site: Site, module: Module) -> Site:
+    """The same launch, with a later form of its IR."""
+    return replace(site, ttir=module)
+
+
+def arguments_of(site: Site, accesses: Iterable[Access]) -> list[str]:
+    """In the order of the kernel's signature."""
+    used = {name for access in accesses for name in access.arguments}
+    return [name for name in site.argument_names.values() if name in used]
 
 
 def may_overlap(site: Site, first: Access, second: Access) -> bool:
@@ -58,10 +81,10 @@ def may_overlap(site: Site, first: Access, second: Access) -> bool:
 
 def has_foreign_addresses(site: Site) -> bool:
     """Whether the kernel makes a pointer from an integer that is not a pointer argument's address."""
-    return any(not _pointer_arguments(site, op.operands) for op in site.ttir.find("tt.int_to_ptr"))
+    return any(not pointer_arguments(site, op.operands) for op in site.ttir.find("tt.int_to_ptr"))
 
 
-def _pointer_arguments(site: Site, values: list[Value]) -> frozenset[str]:
+def pointer_arguments(site: Site, values: list[Value]) -> frozenset[str]:
     def towards_base(value: Value) -> list[Value]:
         if is_loaded(value):
             return []

@@ -2,16 +2,39 @@
 
 from collections.abc import Callable, Iterable
 
-from lowtune.lowering.ir import Op, Value
+from lowtune.lowering.ir import Module, Op, Value
 
-LOADS = ("tt.load", "tt.descriptor_load", "tt.descriptor_gather")
-STORES = ("tt.store", "tt.descriptor_store", "tt.descriptor_scatter")
-ATOMICS = ("tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce")
+LOADS: tuple[str, ...] = ("tt.load", "tt.descriptor_load", "tt.descriptor_gather")
+STORES: tuple[str, ...] = ("tt.store", "tt.descriptor_store", "tt.descriptor_scatter")
+ATOMICS: tuple[str, ...] = ("tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce")
+# What Triton's later passes turn these into.
+COPIES_TO_SHARED = ("ttg.async_copy_global_to_local", "amdg.buffer_load_to_local")
+LOADS += (*COPIES_TO_SHARED, "amdg.buffer_load", "ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather")
+STORES += ("amdg.buffer_store", "ttng.async_tma_copy_local_to_global", "ttng.async_tma_scatter")
+ATOMICS += ("amdg.buffer_atomic_rmw", "amdg.buffer_atomic_cas", "ttng.async_tma_reduce")
 DOTS = ("tt.dot", "tt.dot_scaled")
+_ELEMENTWISE = (
+    *("arith.", "math.", "tt.fp_to_fp", "tt.bitcast", "tt.clampf", "tt.precise_", "tt.mulhiui"),
+    *("tt.extern_elementwise", "tt.elementwise_inline_asm"),
+)
 
 
 def is_loaded(value: Value) -> bool:
     return value.owner.name in LOADS + ATOMICS
+
+
+def address(op: Op) -> Value:
+    """An access's pointers, base pointer or descriptor. The last two are printed before brackets."""
+    return next((operand for operand in op.operands if f"{operand.name}[" in op.text), op.operands[0])
+
+
+def elementwise_sources(value: Value) -> list[Value]:
+    """The operands, where each element of the value comes from the same element of theirs."""
+    return value.owner.operands if value.owner.name.startswith(_ELEMENTWISE) else []
+
+
+def sources_until_loads(value: Value) -> list[Value]:
+    return [] if is_loaded(value) else sources(value)
 
 
 def sources(value: Value) -> list[Value]:
@@ -33,6 +56,11 @@ def sources(value: Value) -> list[Value]:
         if value in before.arguments:
             return [op.operands[value.index], after.ops[-1].operands[value.index]]
         return [before.ops[-1].operands[1 + value.index]]
+    if op.name == "ttg.warp_specialize" and value.is_argument:
+        # Each partition gets the captured values. Newer Tritons list them on an operation of their own.
+        return op.operands[value.index : value.index + 1]
+    if op.name == "ttng.warp_group_dot_wait":
+        return [op.operands[value.index]]
     return op.operands
 
 
@@ -49,6 +77,12 @@ def ancestors(start: Iterable[Value], step: Callable[[Value], list[Value]] = sou
 
 def depends_on_data(values: Iterable[Value]) -> bool:
     return any(is_loaded(value) for value in ancestors(values))
+
+
+def numbered_loops(module: Module) -> dict[str, Op]:
+    """The kernel's `for` loops, counted from 1 in the order in which they start."""
+    loops = (op for op in module.kernel.walk() if op.name == "scf.for")
+    return {str(number): loop for number, loop in enumerate(loops, 1)}
 
 
 def innermost_loops(root: Op) -> list[Op]:

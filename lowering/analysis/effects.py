@@ -12,7 +12,7 @@ from lowtune.lowering.analysis.dataflow import (
     ancestors,
     depends_on_data,
     is_loaded,
-    sources,
+    sources_until_loads,
 )
 from lowtune.lowering.ir import NAME, Op, Value
 from lowtune.lowering.site import Site
@@ -44,7 +44,7 @@ def find_effects(site: Site) -> Effects:
     steering += [value for value in choices if is_loaded(value) and not _result_floats([value.owner])]
     dot_inputs = ancestors(
         (operand for dot in site.ttir.find(*DOTS) for operand in dot.operands[:2]),
-        lambda value: [] if is_loaded(value) else sources(value),
+        sources_until_loads,
     )
     return Effects(
         read=frozenset(name for access in accesses if access.reads for name in access.arguments),

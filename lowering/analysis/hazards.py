@@ -1,11 +1,10 @@
 """Reasons why loads must not move earlier, and why programs must not run in another order."""
 
 import math
-import re
 
 from lowtune.lowering.analysis.accesses import OPAQUE, Access, find_accesses, may_overlap
 from lowtune.lowering.analysis.affine import Axis, Evaluator, Iteration
-from lowtune.lowering.analysis.dataflow import ATOMICS, DOTS, depends_on_data, innermost_loops
+from lowtune.lowering.analysis.dataflow import ATOMICS, DOTS, ancestors, depends_on_data, innermost_loops
 from lowtune.lowering.ir import Op, Value
 from lowtune.lowering.ir_types import bit_width, pointee, tensor_types
 from lowtune.lowering.site import Site
@@ -18,7 +17,7 @@ def pipelining_hazard(site: Site, loop: Op) -> str | None:
     """Why a load in the loop might miss an earlier store if it were issued iterations ahead."""
     accesses = find_accesses(site)
     # Triton fuses a flattened nest into one loop, and pipelines across its outer iterations too.
-    nests = [outer for outer in site.ttir.find("scf.for") if loop.is_inside(outer) and _is_flattened(outer)]
+    nests = [outer for outer in site.ttir.find("scf.for") if loop.is_inside(outer) and is_flattened(outer)]
     inside = [access for access in accesses if access.op.is_inside(nests[0] if nests else loop)]
     # Where programs signal each other, a store anywhere in the kernel can come between iterations.
     signals = programs_wait(site) or any(access.op.name in ATOMICS and access.op.results for access in inside)
@@ -34,13 +33,18 @@ def pipelining_hazard(site: Site, loop: Op) -> str | None:
     return None
 
 
+def pipeline_depth(site: Site, loop: Op) -> int:
+    """The stages that Triton will try to give an innermost loop."""
+    asked = loop.loop_attribute("tt.num_stages")
+    by_default = site.options["num_stages"] if any(op.name in PIPELINED_BY_DEFAULT for op in loop.walk()) else 1
+    return by_default if asked is None else asked
+
+
 def unproven_pipelines(site: Site) -> dict[int | None, int]:
     """The depth of each loop, by source line, that Triton may pipeline although it has a hazard."""
     depths: dict[int | None, int] = {}
     for loop in innermost_loops(site.ttir.kernel):
-        asked = re.search(r"tt\.num_stages = (\d+)", loop.regions[0].closer)
-        by_default = site.options["num_stages"] if any(op.name in PIPELINED_BY_DEFAULT for op in loop.walk()) else 1
-        depth, line = int(asked[1]) if asked else by_default, site.ttir.source_line(loop)
+        depth, line = pipeline_depth(site, loop), site.ttir.source_line(loop)
         if depth > 1 and pipelining_hazard(site, loop):
             depths[line] = max(depth, depths.get(line, 0))
     return depths
@@ -57,6 +61,43 @@ def reordering_hazard(site: Site) -> str | None:
         for load in (access for access in accesses if access.is_plain_read):
             if may_overlap(site, load, store) and not _in_place(site, load, store):
                 return f"a program may read what another one writes to {store.label}"
+    return None
+
+
+def layout_hazard(site: Site, access: Access) -> str | None:
+    """Why the access must keep its layout when those of other arguments, and of atomics, stay as they are.
+
+    Threads are not ordered within a program. Two accesses to one address are in order only while
+    their layouts give it to the same thread.
+    """
+    for other in find_accesses(site):
+        stays = other is not access and other.op.name not in ("tt.load", "tt.store")
+        if stays and (access.writes or other.writes) and may_overlap(site, access, other):
+            return f"an atomic, a descriptor or a callee also touches the storage of {access.label}"
+    return None
+
+
+def aliasing_hazard(site: Site, name: str) -> str | None:
+    """Why one argument's accesses cannot change their layout alone."""
+    accesses = find_accesses(site)
+    for own in (access for access in accesses if name in access.arguments):
+        for other in (access for access in accesses if access.arguments != {name}):
+            if (own.writes or other.writes) and may_overlap(site, own, other):
+                return f"{name} shares written storage with {other.label}, so their layouts must change together"
+    return None
+
+
+def epilogue_hazard(site: Site, store: Access) -> str | None:
+    """Why another thread might meet this store's addresses if the store alone changed its layout."""
+    accesses = find_accesses(site)
+    feeding = {value.owner for value in ancestors([store.op.operands[1]])}
+    loops = [loop for loop in site.ttir.find("scf.for", "scf.while") if store.op.is_inside(loop)]
+    for other in accesses:
+        if other is store or not may_overlap(site, store, other) or {store.op.name, other.op.name} <= {*ATOMICS}:
+            continue
+        # An update in place is ordered by its data.
+        if other.writes or other.op not in feeding or any(other.op.is_inside(loop) for loop in loops):
+            return f"the kernel touches the storage of {store.label} elsewhere too"
     return None
 
 
@@ -77,7 +118,7 @@ def programs_wait(site: Site) -> bool:
     return polls or rereads or bool(site.options.get("launch_cooperative_grid"))
 
 
-def _is_flattened(loop: Op) -> bool:
+def is_flattened(loop: Op) -> bool:
     return "tt.flatten" in loop.regions[0].closer
 
 

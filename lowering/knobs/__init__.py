@@ -1,14 +1,22 @@
 """The knobs. A new one is a file here and a line in `KNOBS`."""
 
 from lowtune.lowering.knob import Knob
-from lowtune.lowering.knobs.buffer_ops import BufferOps
+from lowtune.lowering.knobs.amd_schedules import InThreadTranspose, PingPong
+from lowtune.lowering.knobs.async_copy import AsyncCopy
+from lowtune.lowering.knobs.buffer_ops import BufferAtomics, BufferOps
+from lowtune.lowering.knobs.cache_policy import LoadCache, StoreCache
 from lowtune.lowering.knobs.cache_swizzle_stride import CacheSwizzleStride
 from lowtune.lowering.knobs.epilogue_layout import EpilogueLayout
 from lowtune.lowering.knobs.loop_stages import LoopStages
-from lowtune.lowering.knobs.options import MaxNReg, NumStages, NumWarps, WavesPerEu
+from lowtune.lowering.knobs.loop_unroll import LoopUnroll
+from lowtune.lowering.knobs.options import KPack, MatrixInstrNonKDim, MaxNReg, NumCtas, NumStages, NumWarps, WavesPerEu
 from lowtune.lowering.knobs.program_order import ProgramOrder
+from lowtune.lowering.knobs.register_level import RegisterLevel
+from lowtune.lowering.knobs.shared_swizzle import SharedSwizzle
 from lowtune.lowering.knobs.specialize import Specialize
 from lowtune.lowering.knobs.vector_width import VectorWidth
+from lowtune.lowering.knobs.warp_layout import WarpLayout
+from lowtune.lowering.knobs.warp_specialize import WarpSpecialize
 
 # The search tries them in this order, and their edits are made in it.
 KNOBS: dict[str, Knob] = {
@@ -19,11 +27,25 @@ KNOBS: dict[str, Knob] = {
         NumWarps(),
         ProgramOrder(),
         VectorWidth(),
+        LoadCache(),
+        StoreCache(),
+        LoopUnroll(),
         NumStages(),
         MaxNReg(),
         WavesPerEu(),
+        MatrixInstrNonKDim(),
+        KPack(),
+        WarpLayout(),
         EpilogueLayout(),
+        WarpSpecialize(),
+        RegisterLevel(),
+        AsyncCopy(),
         BufferOps(),
+        BufferAtomics(),
         CacheSwizzleStride(),
+        PingPong(),
+        InThreadTranspose(),
+        SharedSwizzle(),
+        NumCtas(),
     )
 }

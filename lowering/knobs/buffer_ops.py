@@ -1,25 +1,80 @@
-from collections.abc import Sequence
+"""AMD's buffer instructions, which take 32-bit offsets and mask in hardware."""
 
-from lowtune.lowering.knob import Knob, KnobValue
-from lowtune.lowering.pipeline import Pipeline
+from collections.abc import Sequence
+from typing import ClassVar
+
+import triton
+
+from lowtune.lowering.analysis.accesses import arguments_of, at_stage, find_accesses
+from lowtune.lowering.analysis.dataflow import ATOMICS, LOADS, STORES, address
+from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.ir import Module
+from lowtune.lowering.knob import AUTO, Choice, KnobValue, ScopedKnob
+from lowtune.lowering.layouts import pointer_tile
+from lowtune.lowering.pipeline import Pipeline, Rewrite
 from lowtune.lowering.site import Site
 from lowtune.lowering.targets import Target
 
+CONVERSION = "convert_to_buffer_ops"
 
-class BufferOps(Knob):
-    """Whether accesses may use buffer instructions, which take 32-bit offsets and mask in hardware.
 
-    With `on`, Triton still converts only the accesses whose offsets it can prove to fit.
-    """
-
-    name = "buffer_ops"
+class BufferKnob(ScopedKnob):
     accepted = ("on", "off")
+    switch: ClassVar[str]
+    operations: ClassVar[tuple[str, ...]]
 
     def lacking(self, target: Target) -> str | None:
         return None if target.vendor == "amd" else "only AMD GPUs have buffer instructions"
 
+    def scopes(self, site: Site) -> Sequence[str]:
+        accesses = find_accesses(site)
+        return arguments_of(site, (a for a in accesses if a.op.name in self.operations and pointer_tile(a.op)))
+
+    def offer_for(self, scope: str, site: Site) -> Sequence[KnobValue]:
+        return ("off", "on")
+
+    def steer_each(self, choice: Choice, site: Site, pipeline: Pipeline) -> None:
+        stock = "on" if getattr(triton.knobs.amd, self.switch) else "off"
+        choice = Choice(stock if choice.wide == AUTO else choice.wide, choice.scoped)
+        values = {choice.wide, *choice.scoped.values()}
+        pipeline.amd_switches[self.switch] = "on" in values
+
+        def hide_pointers(module: Module) -> None:
+            """Triton converts only a pointer that it can see to be a base plus offsets."""
+            for access in find_accesses(at_stage(site, module)):
+                tile = pointer_tile(access.op)
+                if tile and access.op.name in self.operations and choice.of(access.arguments) == "off":
+                    pointers, hidden = address(access.op).name, module.fresh_name()
+                    access.op.insert_before(f"{hidden} = {_DISGUISE} {pointers} : {tile} -> {tile}")
+                    access.op.rename_uses({pointers: hidden})
+
+        is_converting = pipeline.amd_switches.get("use_buffer_ops", triton.knobs.amd.use_buffer_ops)
+        if len(values) > 1 and is_converting:
+            pipeline.ttgir.append(Rewrite(CONVERSION, hide_pointers, ahead=True))
+
+
+_DISGUISE = "ttg.convert_layout"
+
+
+class BufferOps(BufferKnob):
+    """Whether accesses may use buffer instructions. `on` converts only what Triton proves to fit 32-bit offsets."""
+
+    name = "buffer_ops"
+    switch = "use_buffer_ops"
+    operations = LOADS + STORES + ATOMICS
+
     def offer(self, site: Site) -> Sequence[KnobValue]:
         return ("off", "on")
 
-    def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
-        pipeline.amd_switches["use_buffer_ops"] = value == "on"
+
+class BufferAtomics(BufferKnob):
+    """Whether atomics may use buffer instructions. They need `buffer_ops` too."""
+
+    name = "buffer_atomics"
+    switch = "use_buffer_atomics"
+    operations = ATOMICS
+
+    def scopes(self, site: Site) -> Sequence[str]:
+        if not (names := super().scopes(site)):
+            raise KnobRefused("the kernel has no atomic on a tile of pointers")
+        return names

@@ -1,60 +1,73 @@
 from collections.abc import Sequence
 
 from lowtune.lowering import internals
-from lowtune.lowering.analysis.dataflow import DOTS, ancestors, is_loaded, sources
+from lowtune.lowering.analysis.accesses import Access, arguments_of, at_stage, find_accesses
+from lowtune.lowering.analysis.dataflow import DOTS, ancestors, elementwise_sources, sources_until_loads
+from lowtune.lowering.analysis.hazards import epilogue_hazard
 from lowtune.lowering.errors import KnobRefused
-from lowtune.lowering.ir import Module, Op, Value
+from lowtune.lowering.ir import Module, Op
 from lowtune.lowering.ir_types import TensorType, tensor_types
-from lowtune.lowering.knob import Knob, KnobValue
-from lowtune.lowering.layouts import layout_text, pointer_tile, relayout
+from lowtune.lowering.knob import AUTO, Choice, KnobValue, ScopedKnob
+from lowtune.lowering.layouts import MATRIX_LAYOUTS, layout_text, pointer_tile, relayout
 from lowtune.lowering.pipeline import Pipeline, Rewrite
 from lowtune.lowering.site import Site
 from lowtune.lowering.targets import Target
 
-MATRIX_LAYOUTS = ("#ttg.nvidia_mma", "#ttg.amd_mfma")
 
-
-class EpilogueLayout(Knob):
-    """How a dot's result reaches memory.
+class EpilogueLayout(ScopedKnob):
+    """How a dot's result reaches memory, by a store or an atomic, through any elementwise operations.
 
     `shared` goes through shared memory to a coalesced layout. `direct` stores from the matrix
-    layout. `wide` first has lanes trade registers, so that each store is twice as wide.
+    layout. `wide` first has lanes trade registers, so that each store is twice as wide. On AMD,
+    setting it for one argument gives the others `direct`.
     """
 
     name = "epilogue_layout"
     accepted = ("shared", "direct", "wide")
 
-    def offer(self, site: Site) -> Sequence[KnobValue]:
-        for store in site.ttir.find("tt.store"):
-            tile = pointer_tile(store)
-            history = ancestors([store.operands[1]], lambda value: [] if is_loaded(value) else sources(value))
-            dots = [value.owner for value in history if value.owner.name in DOTS]
-            if tile and any(tensor_types(dot.types)[-1].shape == tile.shape for dot in dots):
-                return ("wide", "direct", "shared")
-        raise KnobRefused("the kernel stores no dot's result through a tile of pointers")
+    def scopes(self, site: Site) -> Sequence[str]:
+        if not (stores := _result_stores(site)):
+            raise KnobRefused("the kernel stores no dot's result through a tile of pointers")
+        return arguments_of(site, stores)
 
-    def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
+    def offer_for(self, scope: str, site: Site) -> Sequence[KnobValue]:
+        # On AMD every store of a dot's result moves, since Triton's own bypass is turned off.
+        for store in _result_stores(site):
+            if (scope in store.arguments or site.target.vendor == "amd") and (hazard := epilogue_hazard(site, store)):
+                raise KnobRefused(hazard)
+        return ("wide", "direct", "shared")
+
+    def steer_each(self, choice: Choice, site: Site, pipeline: Pipeline) -> None:
+        safe = set(self.safe_scopes(site))
+        if choice.wide == AUTO and site.target.vendor == "amd":
+            choice = Choice("direct", choice.scoped)
+
         def store_from_registers(module: Module) -> None:
-            for store in module.find("tt.store"):
-                if (tile := _matrix_source(module, store)) is not None:
+            for store in find_accesses(at_stage(site, module)):
+                value = choice.of(store.arguments)
+                is_chosen = value in ("direct", "wide") and store.arguments and store.arguments <= safe
+                if is_chosen and store.writes and store.is_tiled and (tile := _matrix_source(module, store.op)):
                     layout = _widened(module, tile, site.target) if value == "wide" else str(tile.layout)
-                    relayout(module, store, layout)
+                    relayout(module, store.op, layout)
 
         # Without AMD's own bypass, both vendors start from the trip through shared memory.
         pipeline.skipped_passes.add("optimize_epilogue")
-        if value != "shared":
-            pipeline.ttgir.append(Rewrite("remove_layout_conversions", store_from_registers, rerun=True))
+        pipeline.ttgir.append(Rewrite("remove_layout_conversions", store_from_registers, rerun=True))
+
+
+def _result_stores(site: Site) -> list[Access]:
+    def holds_a_result(store: Op) -> bool:
+        history = ancestors([store.operands[1]], sources_until_loads)
+        shapes = [tensor_types(value.owner.types)[-1].shape for value in history if value.owner.name in DOTS]
+        return tensor_types(store.types)[0].shape in shapes
+
+    return [access for access in find_accesses(site) if access.writes and access.is_tiled and holds_a_result(access.op)]
 
 
 def _matrix_source(module: Module, store: Op) -> TensorType | None:
     """The type in a matrix layout that the stored value was converted from."""
     stored = pointer_tile(store)
-
-    def elementwise(value: Value) -> list[Value]:
-        is_elementwise = value.owner.name.startswith(("arith.", "math.", "tt.fp_to_fp", "tt.bitcast", "tt.clampf"))
-        return value.owner.operands if is_elementwise else []
-
-    history = {value.owner for value in ancestors([store.operands[1]], elementwise)}
+    history = {value.owner for value in ancestors([store.operands[1]], elementwise_sources)}
     for op in module.find("ttg.convert_layout"):
         source = tensor_types(op.types)[0]
         is_matrix = layout_text(module, source.layout).startswith(MATRIX_LAYOUTS)

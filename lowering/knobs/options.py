@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from lowtune.lowering.analysis.dataflow import LOADS, innermost_loops
-from lowtune.lowering.analysis.hazards import PIPELINED_BY_DEFAULT, pipelining_hazard
+from lowtune.lowering.analysis.accesses import find_accesses, may_overlap
+from lowtune.lowering.analysis.dataflow import DOTS, LOADS, innermost_loops
+from lowtune.lowering.analysis.hazards import PIPELINED_BY_DEFAULT, pipelining_hazard, programs_wait
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.knob import Knob, KnobValue
+from lowtune.lowering.knobs.vendors import only_amd
 from lowtune.lowering.pipeline import Pipeline
 from lowtune.lowering.site import Site
 from lowtune.lowering.targets import MAX_THREADS, Target
@@ -51,6 +53,27 @@ class NumStages(Option):
         return (4, 3, 2, 5, 6, 1) if site.target.vendor == "nvidia" else (2, 1, 3)
 
 
+class NumCtas(Option):
+    """Thread blocks that share one program's tile, as a cluster."""
+
+    name = "num_ctas"
+    accepted = (1, 2, 4, 8, 16)
+
+    def lacking(self, target: Target) -> str | None:
+        return None if target.arch in ("sm90", "sm100") else "only sm90 and sm100 have clusters"
+
+    def offer(self, site: Site) -> Sequence[KnobValue]:
+        if not site.ttir.find(*DOTS):
+            raise KnobRefused("the kernel has no dot, whose operands a cluster could share")
+        if site.ttir.find("tt.reduce", "tt.scan", "tt.gather", "tt.histogram", "tt.call"):
+            raise KnobRefused("a reduction, scan, gather or call would span thread blocks")
+        accesses = find_accesses(site)
+        writes = [access for access in accesses if access.writes]
+        if programs_wait(site) or any(may_overlap(site, write, a) for write in writes for a in accesses if a.reads):
+            raise KnobRefused("the kernel reads storage that it writes, and a cluster's blocks are not ordered")
+        return (2,)
+
+
 class MaxNReg(Option):
     """Most registers that a thread may use; fewer let more programs share an SM."""
 
@@ -78,3 +101,33 @@ class WavesPerEu(Option):
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
         return (2, 3, 4, 1, 6, 8)
+
+
+class MatrixInstrNonKDim(Option):
+    """The M and N of the matrix instruction; 0 leaves the choice to Triton."""
+
+    name = "matrix_instr_nonkdim"
+    accepted = (0, 16, 32)
+
+    def lacking(self, target: Target) -> str | None:
+        return only_amd(target)
+
+    def offer(self, site: Site) -> Sequence[KnobValue]:
+        if not site.ttir.find(*DOTS):
+            raise KnobRefused("the kernel has no dot")
+        return (16, 32)
+
+
+class KPack(Option):
+    """Matrix instructions whose operands one read of shared memory brings."""
+
+    name = "kpack"
+    accepted = (1, 2)
+
+    def lacking(self, target: Target) -> str | None:
+        return "Triton keeps it at 1 on gfx950" if target.arch == "gfx950" else only_amd(target)
+
+    def offer(self, site: Site) -> Sequence[KnobValue]:
+        if not site.ttir.find(*DOTS):
+            raise KnobRefused("the kernel has no dot")
+        return (2, 1)

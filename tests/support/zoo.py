@@ -285,6 +285,22 @@ def descriptors(size):
     return Case(launch_of(described_product, (2, 3), *described, k), c, a.double() @ b.double().T, 2e-3)
 
 
+@triton.jit
+def self_described_product(A, B, C, m, n, k):
+    a = tl.make_tensor_descriptor(A, [m, k], [k, 1], [128, 64])
+    b = tl.make_tensor_descriptor(B, [n, k], [k, 1], [128, 64])
+    c = tl.make_tensor_descriptor(C, [m, n], [n, 1], [128, 128])
+    described_product(a, b, c, k)
+
+
+@case
+def own_descriptors(size):
+    k, n = size(320) // 8 * 8, size(384) // 8 * 8
+    a, b, c = halves(size(256), k), halves(n, k), blank(size(256), n, dtype=torch.float16)
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device=c.device))
+    return Case(launch_of(self_described_product, (2, 3), a, b, c, *c.shape, k), c, a.double() @ b.double().T, 2e-3)
+
+
 @triton.jit(noinline=True)
 def square_block(X, Y, start, n):
     at = start + tl.arange(0, 512)

@@ -11,6 +11,7 @@ import typer
 
 from lowtune.cli.output import warn
 from lowtune.lowering.errors import InputError, LowtuneError
+from lowtune.lowering.user_knob import KNOB_FILES, knob_files
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
 
@@ -161,6 +162,9 @@ def main() -> None:
         os.environ.pop("TRITON_INTERPRET", None)
         # Lets workers be stopped and temporary folders be removed.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if files := knob_files():
+        # The user's program may change its folder.
+        os.environ[KNOB_FILES] = os.pathsep.join(map(str, files))
     try:
         app(sys.argv[1:] if sys.argv[1:2] == ["run"] else _with_script_set_apart(sys.argv[1:]), prog_name="lowtune")
     except (LowtuneError, OSError) as error:

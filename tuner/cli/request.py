@@ -15,7 +15,7 @@ from lowtune.files import unknown
 from lowtune.launch.gpu import Gpu, current_gpu
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.knob import AUTO
-from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_knob
 from lowtune.lowering.targets import Target, find_target
 from lowtune.search.config import SearchConfig, load_config
 from lowtune.search.space import Wishes
@@ -94,15 +94,19 @@ def _wishes(config: SearchConfig, sets: Sequence[str], spaces: Sequence[str]) ->
     for searched, fixed in ((config.space, config.set), (typed_spaces, _assignments("--set", sets))):
         for name in {*map(_folded, searched)} & {*map(_folded, fixed)}:
             raise InputError(f"{name} is both set and searched; choose one")
-        values |= {_folded(name): list(each) for name, each in searched.items()}
-        values |= {_folded(name): [value] for name, value in fixed.items()}
-        pinned = pinned - {*map(_folded, searched)} | {*map(_folded, fixed)}
-    return Wishes(values, frozenset(pinned))
+        replaced = {*map(_folded, searched), *map(_folded, fixed)}
+        values = {name: each for name, each in values.items() if _folded(name) not in replaced}
+        values |= {name: list(each) for name, each in searched.items()}
+        values |= {name: [value] for name, value in fixed.items()}
+        pinned = pinned - searched.keys() | fixed.keys()
+    # Names stay as written: WARP_SPECIALIZE may be a constexpr, and only the kernel can tell.
+    return Wishes(values, frozenset(pinned & values.keys()))
 
 
 def _folded(name: str) -> str:
     """Knobs are read in any letter case, but NUM_WARPS and NUM_STAGES are common names for constexprs."""
-    return name.lower() if name.lower() in KNOBS and not KNOBS[name.lower()].is_option else name
+    knob = find_knob(with_folded_knob(name))
+    return with_folded_knob(name) if knob and not knob.is_option else name
 
 
 def _assignments(flag: str, words: Sequence[str]) -> dict[str, str]:
@@ -118,8 +122,10 @@ def _assignments(flag: str, words: Sequence[str]) -> dict[str, str]:
 
 
 def _check_knobs(wishes: Wishes, target: Target) -> None:
-    for name in wishes.values.keys() & KNOBS.keys():
-        values = [KNOBS[name].parse(value) for value in wishes.values[name]]
-        if (reason := KNOBS[name].lacking(target)) and values != [AUTO]:
-            present = ", ".join(each for each, knob in KNOBS.items() if not knob.lacking(target))
-            raise InputError(f"{target.arch} has no {name}: {reason}. Its knobs are {present}")
+    present = ", ".join(name for name, knob in all_knobs().items() if not knob.lacking(target))
+    for name, written in wishes.values.items():
+        if (knob := find_knob(name)) is None:
+            if (head := name.partition(".")[0].lower()) in all_knobs() and not find_knob(with_folded_knob(name)):
+                raise InputError(f"{name} names no knob; {head} alone sets it for the whole kernel")
+        elif [knob.parse(value) for value in written] != [AUTO] and (reason := knob.lacking(target)):
+            raise InputError(f"{target.arch} has no {knob.name}: {reason}. Its knobs are {present}")

@@ -9,7 +9,7 @@ from lowtune.files import unknown
 from lowtune.launch.settings import show
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.lowering.knob import AUTO
-from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_knob
 from lowtune.search.space import Space, build_space, spelled, wish_refusal
 from lowtune.search.subject import Subject
 from lowtune.workers.compiling import compile_job
@@ -57,18 +57,17 @@ def _check_compiles(request: Request, launches: Iterator[Prepared], crew: Crew) 
 
 def _check_wishes(request: Request, subjects: Iterator[Subject]) -> None:
     """A wish must suit at least one kernel. The others are tuned without it."""
-    known = {name: None for name, knob in KNOBS.items() if not knob.lacking(request.target)}
-    wanted = [name for name, values in request.wishes.values.items() if name not in KNOBS or values != [AUTO]]
+    known = {name: None for name, knob in all_knobs().items() if not knob.lacking(request.target)}
+    wishes = request.wishes.values
+    wanted = [name for name in wishes if not find_knob(with_folded_knob(name)) or wishes[name] != [AUTO]]
     refusals: dict[str, dict[str, str | None]] = {name: {} for name in wanted}
     is_empty = True
     for subject in subjects:
         is_empty = False
         known |= dict.fromkeys(subject.constexprs)
         for name in wanted:
-            if (
-                spelled(subject, name) in (*KNOBS, *subject.constexprs)
-                and refusals[name].get(subject.name, "") is not None
-            ):
+            is_known = find_knob(spelled(subject, name)) or spelled(subject, name) in subject.constexprs
+            if is_known and refusals[name].get(subject.name, "") is not None:
                 refusals[name][subject.name] = wish_refusal(subject, name)
     for name, by_kernel in refusals.items():
         if not (by_kernel or is_empty):

@@ -7,7 +7,7 @@ from typing import Any
 from lowtune.launch.arguments import Grid, launch_facts
 from lowtune.launch.settings import Plain, Settings, plain
 from lowtune.launch.wrappers import AutotuneLayer, HeuristicsLayer, Layer
-from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.knobs.registry import find_knob
 from lowtune.lowering.site import LaunchFacts
 
 
@@ -52,7 +52,7 @@ class Launch:
         knobs = {
             name: value
             for name, value in settings.items()
-            if name in KNOBS and not KNOBS[name].is_option and name not in names
+            if (knob := find_knob(name)) and not knob.is_option and name not in names
         }
         chosen = [layer.config_for(settings) if isinstance(layer, AutotuneLayer) else None for layer in self.layers]
         configs = tuple(config for config in chosen if config is not None)

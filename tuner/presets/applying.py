@@ -22,6 +22,7 @@ from lowtune.lowering.environment import compiler_environment
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.internals import autotuner_key
 from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.knobs.registry import custom_digests
 from lowtune.lowering.targets import find_target
 from lowtune.presets.schema import Entry, Preset
 from lowtune.presets.store import compiler_versions, read_presets
@@ -81,6 +82,10 @@ class Applier:
             _check_names(launch, entry)
             if compiler_environment() != entry.match.environment:
                 raise Mismatch(f"it was tuned with other Triton variables set: {entry.match.environment or 'none'}")
+            if custom_digests(entry.knobs) != entry.match.custom_knobs:
+                raise Mismatch(
+                    f"LOWTUNE_KNOBS lacks the code that it was tuned with: {', '.join(entry.match.custom_knobs)}"
+                )
         call = launch.resolve(entry.settings)
         if (call.grid, call.derived) != (entry.match.grid, entry.match.heuristics):
             raise Mismatch("its grid or its heuristics' values are not those that were checked")

@@ -8,7 +8,7 @@ import pydantic
 from lowtune.files import Document, unknown
 from lowtune.launch.settings import Plain
 from lowtune.lowering.errors import InputError
-from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_knob
 
 FORMAT = 1
 Evidence = Annotated[
@@ -36,6 +36,8 @@ class Match(Document):
     grid: tuple[int, int, int]
     # Triton's own variables. They are compared, never set.
     environment: dict[str, Annotated[str, pydantic.BeforeValidator(str)]] = {}
+    # The user's own knobs that the entry sets, each with a digest of its file.
+    custom_knobs: dict[str, Annotated[str, pydantic.BeforeValidator(str)]] = {}
 
     @property
     def launch(self) -> dict[str, Any]:
@@ -66,18 +68,23 @@ class Entry(Document):
 
     @pydantic.field_validator("knobs", mode="before")
     @classmethod
-    def _legal_knobs(cls, written: Any) -> Any:
+    def _legal_knobs(cls, written: Any, info: pydantic.ValidationInfo) -> Any:
         if not isinstance(written, dict):
             return written
-        knobs = {str(name).lower(): value for name, value in written.items()}
+        knobs = {with_folded_knob(str(name)): value for name, value in written.items()}
         if len(knobs) < len(written):
             raise ValueError("a knob is given twice, in different letter case")
-        for name in knobs.keys() - KNOBS.keys():
-            raise ValueError(unknown("knob", name, KNOBS))
+        # A preset opens without the code of its custom knobs; it then does not apply.
+        custom = info.data["match"].custom_knobs if "match" in info.data else {}
         try:
-            return {name: KNOBS[name].parse(value) for name, value in knobs.items()}
+            for name, value in knobs.items():
+                if knob := find_knob(name):
+                    knobs[name] = knob.parse(value)
+                elif name not in custom:
+                    raise ValueError(unknown("knob", name, all_knobs()))
         except InputError as error:
             raise ValueError(str(error)) from None
+        return knobs
 
     @property
     def settings(self) -> dict[str, Plain]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from lowtune.launch.settings import Plain, Settings
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.knob import AUTO
-from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_knob
 from lowtune.search.constexprs import constexpr_choices, parse_constexpr
 from lowtune.search.subject import Subject
 
@@ -55,8 +55,9 @@ def build_space(subject: Subject, wishes: Wishes) -> Space:
         unchanged[name] = subject.current[name]
         choices = constexpr_choices(subject, name)
         (fixed if isinstance(choices, str) else offers)[name] = choices  # type: ignore[assignment]
-    for name, knob in KNOBS.items():
-        if name in subject.launch.kernel.arg_names:
+    for name in knob_names(subject):
+        knob = find_knob(name)
+        if knob is None or knob.name in subject.launch.kernel.arg_names:
             continue
         is_set = knob.is_option and subject.current.get(name)
         unchanged[name] = subject.current[name] if is_set else AUTO
@@ -83,11 +84,19 @@ def build_space(subject: Subject, wishes: Wishes) -> Space:
     return Space(dimensions, fixed, pinned, unchanged, seeds, tiles if subject.manifest.configs_are_tied else [])
 
 
+def knob_names(subject: Subject) -> list[str]:
+    """Every knob, each followed by its names for this kernel's arguments or loops."""
+    surveyed = [*subject.survey.offers, *subject.survey.refusals]
+    return [name for knob in all_knobs() for name in surveyed if name.partition(".")[0] == knob]
+
+
 def spelled(subject: Subject, name: str) -> str:
     """The name as the kernel or the knob spells it."""
-    known = [*subject.constexprs, *KNOBS]
+    known = [*subject.constexprs, *knob_names(subject)]
     alike = [each for each in known if each.lower() == name.lower()]
-    return name if name in known or len(set(alike)) != 1 else alike[0]
+    if name in known:
+        return name
+    return alike[0] if len(set(alike)) == 1 else with_folded_knob(name) if "." in name else name
 
 
 def wish_refusal(subject: Subject, name: str) -> str | None:
@@ -95,10 +104,14 @@ def wish_refusal(subject: Subject, name: str) -> str | None:
     name = spelled(subject, name)
     if name in subject.constexprs:
         return "the author's heuristic computes it" if name in subject.shipped_call.derived else None
-    if name not in KNOBS or name in subject.launch.kernel.arg_names:
+    knob = find_knob(name)
+    if knob is None or knob.name in subject.launch.kernel.arg_names:
         return "it is neither a knob nor a constexpr"
+    if name not in (names := knob_names(subject)):
+        scoped = ", ".join(each for each in names if each.startswith(f"{knob.name}.")) or knob.name
+        return subject.survey.refusals.get(knob.name, f"it bears on no such argument or loop; choose from {scoped}")
     # Triton's own options are the user's to set, as they are at any launch.
-    return KNOBS[name].lacking(subject.target) if KNOBS[name].is_option else subject.survey.refusals.get(name)
+    return knob.lacking(subject.target) if knob.is_option else subject.survey.refusals.get(name)
 
 
 def _parse(subject: Subject, name: str, written: object, unchanged: Plain) -> Plain:
@@ -107,7 +120,7 @@ def _parse(subject: Subject, name: str, written: object, unchanged: Plain) -> Pl
             return parse_constexpr(written, unchanged)
         except ValueError as error:
             raise InputError(f"{name} of {subject.name} cannot be '{written}': {error}") from None
-    value = KNOBS[name].parse(written)
+    value = all_knobs()[name.partition(".")[0]].parse(written)
     return unchanged if value == AUTO else value
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from lowtune.capture.store import Manifest
 from lowtune.launch.gpu import Gpu
 from lowtune.lowering.errors import LowtuneError
-from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.knobs.registry import custom_digests, find_knob
 from lowtune.lowering.targets import Target
 from lowtune.presets.schema import Entry, Match, Preset, Support
 from lowtune.presets.store import compiler_versions
@@ -118,7 +118,7 @@ def preset_for(subject: Subject, result: LaunchResult, shortlist_length: int) ->
     for changes, evidence in choices:
         call, settings = subject.call(changes), subject.settings(changes)
         knobs: dict[str, Any] = {
-            name: value for name, value in settings.items() if name in KNOBS and name not in subject.constexprs
+            name: value for name, value in settings.items() if find_knob(name) and name not in subject.constexprs
         }
         entries.append(
             Entry(
@@ -127,6 +127,7 @@ def preset_for(subject: Subject, result: LaunchResult, shortlist_length: int) ->
                     heuristics=call.derived,
                     grid=call.grid,
                     environment=subject.manifest.environment,
+                    custom_knobs=custom_digests(knobs),
                 ),
                 constexprs={name: value for name, value in settings.items() if name not in knobs},
                 knobs=knobs,

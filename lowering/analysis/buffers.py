@@ -1,0 +1,49 @@
+"""The buffers in shared memory that a TTGIR allocates, with their views and what fills them."""
+
+import re
+from dataclasses import dataclass, field
+
+from lowtune.lowering.analysis.accesses import pointer_arguments
+from lowtune.lowering.analysis.dataflow import LOADS, address, ancestors, sources, sources_until_loads
+from lowtune.lowering.ir import Op, Value
+from lowtune.lowering.site import Site
+
+# Some operations print the type without its name.
+MEMDESC = re.compile(
+    r"(?<!tensor)<(?P<shape>(?:\d+x)+)(?P<element>\w+), (?P<layout>#\w+), #\w+(?:, mutable)?(?:, (?P<whole>[\dx]+))?>"
+)
+_FORWARDING = ("scf.", "ttg.memdesc_", "ttg.warp_specialize", "ttng.warp_group_dot_wait", "arith.select")
+
+
+@dataclass(eq=False)
+class Buffer:
+    allocation: Op
+    views: set[Value] = field(default_factory=set)
+    users: list[Op] = field(default_factory=list)
+    # The pointer arguments whose data it holds.
+    arguments: frozenset[str] = frozenset()
+
+
+def find_buffers(site: Site) -> list[Buffer]:
+    buffers = {op: Buffer(op) for op in site.ttir.find("ttg.local_alloc")}
+    for op in site.ttir.root.walk():
+        for value in (*op.results, *op.operands):
+            for origin in ancestors([value], _viewed):
+                if buffer := buffers.get(origin.owner):
+                    buffer.views.add(value)
+                    buffer.users += [] if op in buffer.users else [op]
+    for buffer in buffers.values():
+        stored = [
+            op.operands[0] for op in buffer.users if op.name in ("ttg.local_alloc", "ttg.local_store") and op.operands
+        ]
+        fillers = [*buffer.users, *(value.owner for value in ancestors(stored, _data_sources))]
+        buffer.arguments = pointer_arguments(site, [address(op) for op in fillers if op.name in LOADS])
+    return list(buffers.values())
+
+
+def _data_sources(value: Value) -> list[Value]:
+    return [] if "dot" in value.owner.name else sources_until_loads(value)
+
+
+def _viewed(value: Value) -> list[Value]:
+    return sources(value) if value.owner.name.startswith(_FORWARDING) else []

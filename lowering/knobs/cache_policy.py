@@ -1,0 +1,180 @@
+"""Cache policies for loads and stores."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from lowtune.lowering.analysis.accesses import Access, arguments_of, find_accesses, may_overlap
+from lowtune.lowering.analysis.dataflow import ATOMICS
+from lowtune.lowering.analysis.hazards import programs_wait
+from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.internals import cache_policy_text
+from lowtune.lowering.ir import Module
+from lowtune.lowering.knob import AUTO, Choice, KnobValue, ScopedKnob
+from lowtune.lowering.pipeline import END, Pipeline, Rewrite
+from lowtune.lowering.site import Site
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Triton's two attributes.
+
+    Triton cannot express some of PTX's qualifiers. Such a policy travels as a pair of attributes
+    that ptxas would reject, so that no author uses it, and is replaced in the LLVM IR.
+    """
+
+    modifier: str = "none"
+    eviction: str = "evict_normal"
+    qualifier: str | None = None
+    on_amd: bool = False
+
+
+class CachePolicy(ScopedKnob):
+    operation: ClassVar[str]
+    # Likeliest first.
+    policies: ClassVar[dict[str, Policy]]
+
+    @abstractmethod
+    def policy_for(self, value: str, access: Access, site: Site) -> Policy | None:
+        """None where the value is not safe for this access, or means nothing for it."""
+
+    def scopes(self, site: Site) -> Sequence[str]:
+        names = arguments_of(site, (access for access in find_accesses(site) if access.op.name == self.operation))
+        if not names:
+            raise KnobRefused(f"the kernel has no plain {self.operation[3:]} through a pointer argument")
+        return names
+
+    def offer_for(self, scope: str, site: Site) -> Sequence[KnobValue]:
+        accesses = self._accesses(site, scope)
+        reasons = [_held(site, access) for access in accesses]
+        if all(reasons):
+            raise KnobRefused(reasons[0])
+        return [
+            value
+            for value in map(str, self.accepted)
+            if value != "normal" and any(self._usable(value, access, site) for access in accesses)
+        ]
+
+    def steer_each(self, choice: Choice, site: Site, pipeline: Pipeline) -> None:
+        wanted = [(scope, value, self.offer_for(scope, site)) for scope, value in choice.scoped.items()]
+        for scope, value, offered in [*wanted, ("this kernel", choice.wide, self.offer(site))]:
+            if value not in (*offered, "normal", AUTO):
+                choices = ", ".join(map(str, offered))
+                raise KnobRefused(f"{value} does not suit {scope} on {site.target.arch}; choose from {choices}")
+        chosen = {
+            access.op: policy
+            for access in find_accesses(site)
+            if access.op.name == self.operation
+            and (policy := self._usable(str(choice.of(access.arguments)), access, site))
+        }
+        markers = {policy for policy in chosen.values() if policy.qualifier}
+
+        def mark(_: Module) -> None:
+            for op, policy in chosen.items():
+                head, colon, types = op.text.rpartition(" : ")
+                op.text = f"{head} {cache_policy_text(policy.modifier, policy.eviction)}{colon}{types}"
+
+        def unmark_copies(module: Module) -> None:
+            """An asynchronous copy has no such qualifiers, and would take the marker at its word."""
+            plain = cache_policy_text("none", "evict_normal").strip("{}")
+            for copy in module.find("ttg.async_copy_global_to_local"):
+                for policy in markers:
+                    copy.text = copy.text.replace(
+                        cache_policy_text(policy.modifier, policy.eviction).strip("{}"), plain
+                    )
+
+        def qualify(llir: str) -> str:
+            instruction = "ld" if self.operation == "tt.load" else "st"
+            for policy in markers:
+                marker = rf"{instruction}\.global\.{policy.modifier}\.L1::{policy.eviction}(?:\.L2::cache_hint)?"
+                # The last operand is the L2 policy that came with the marker.
+                pattern = marker + r"([^;]*?[\]}])(?:, \$\d+)?;"
+                llir = re.sub(pattern, rf"{instruction}.global.{policy.qualifier}\1;", llir)
+            return llir
+
+        if chosen:
+            pipeline.ttir.append(mark)
+        if markers:
+            pipeline.ttgir.append(Rewrite(END, unmark_copies))
+            pipeline.llir.append(qualify)
+
+    def _accesses(self, site: Site, scope: str) -> list[Access]:
+        return [each for each in find_accesses(site) if each.op.name == self.operation and scope in each.arguments]
+
+    def _usable(self, value: str, access: Access, site: Site) -> Policy | None:
+        policy = None if value in (AUTO, "normal") or _held(site, access) else self.policy_for(value, access, site)
+        return policy if policy and (policy.on_amd or site.target.vendor == "nvidia") else None
+
+
+class LoadCache(CachePolicy):
+    """The cache policy of loads.
+
+    `evict_first` and `evict_last` rank lines in L1 and L2, and `l1_evict_last` in L1 alone.
+    `two_pass` keeps an argument's lines until its last load. `cg` and `no_allocate` keep lines out
+    of L1. `prefetch` has L2 fetch 256 bytes at a time. `read_only` takes the non-coherent path.
+    `normal` exempts an argument from the kernel-wide value. AMD has only `cg`.
+    """
+
+    name = "load_cache"
+    operation = "tt.load"
+    policies: ClassVar = {
+        "two_pass": Policy(),
+        "evict_last": Policy(eviction="evict_last"),
+        "evict_first": Policy(eviction="evict_first"),
+        "l1_evict_last": Policy("cg", "evict_last", "L1::evict_last"),
+        "no_allocate": Policy("cg", "evict_first", "L1::no_allocate"),
+        "prefetch": Policy("ca", "evict_last", "L2::256B"),
+        "read_only": Policy("ca", "evict_first", "nc"),
+        "cg": Policy("cg", on_amd=True),
+    }
+    accepted = (*policies, "normal")
+
+    def policy_for(self, value: str, access: Access, site: Site) -> Policy | None:
+        accesses = find_accesses(site)
+        if value == "two_pass":
+            loads = [each for each in accesses if each.op.name == "tt.load" and each.arguments == access.arguments]
+            if len(loads) == 1:
+                return None
+            value = "evict_first" if access is loads[-1] else "evict_last"
+        if value == "read_only":
+            # A kernel that synchronises may read what another kernel, or another GPU, is writing.
+            signals = site.ttir.find(*ATOMICS, "tt.elementwise_inline_asm") or site.options.get("launch_pdl")
+            if signals or programs_wait(site) or any(a.writes and may_overlap(site, access, a) for a in accesses):
+                return None
+        return self.policies[value]
+
+
+class StoreCache(CachePolicy):
+    """The cache policy of stores.
+
+    `no_allocate` and `cg` keep lines out of L1. `evict_first` and `evict_last` rank them in L1 and
+    L2. `cs` streams, and `wt` writes through. `normal` exempts an argument from the kernel-wide
+    value. AMD has only `cs` and `wt`.
+    """
+
+    name = "store_cache"
+    operation = "tt.store"
+    policies: ClassVar = {
+        "no_allocate": Policy("cg", "evict_first", "L1::no_allocate"),
+        "evict_first": Policy(eviction="evict_first"),
+        "cs": Policy("cs", on_amd=True),
+        "evict_last": Policy(eviction="evict_last"),
+        "cg": Policy("cg"),
+        "wt": Policy("wt", on_amd=True),
+    }
+    accepted = (*policies, "normal")
+
+    def policy_for(self, value: str, access: Access, site: Site) -> Policy | None:
+        return self.policies[value]
+
+
+def _held(site: Site, access: Access) -> str | None:
+    """Why the access keeps the policy that it has."""
+    if re.search(r"\b(cacheModifier|evictionPolicy|cachePolicy|isVolatile) = ", access.op.text):
+        return f"the author chose how {access.label} is cached"
+    others = (other for other in find_accesses(site) if other is not access and (other.writes or access.writes))
+    if programs_wait(site) and any(may_overlap(site, access, other) for other in others):
+        return f"programs wait for each other, and share {access.label}"
+    return None

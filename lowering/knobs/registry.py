@@ -1,0 +1,29 @@
+"""Finds knobs by the names that users write: `load_cache`, `load_cache.X`, `loop_stages.2`."""
+
+from collections.abc import Iterable
+
+from lowtune.lowering.knob import Knob, ScopedKnob
+from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.knobs.custom import CustomKnob, custom_knobs
+
+
+def all_knobs() -> dict[str, Knob]:
+    """lowtune's knobs, then the user's own."""
+    return KNOBS | custom_knobs(frozenset(KNOBS))
+
+
+def find_knob(name: str) -> Knob | None:
+    head, dot, scope = name.partition(".")
+    knob = all_knobs().get(head)
+    return knob if not dot or (scope and isinstance(knob, ScopedKnob)) else None
+
+
+def custom_digests(names: Iterable[str]) -> dict[str, str]:
+    """For the user's own knobs among these, what identifies their code."""
+    return {name: knob.digest for name in names if isinstance(knob := find_knob(name), CustomKnob)}
+
+
+def with_folded_knob(name: str) -> str:
+    """The knob's part of the name in lower case. An argument's name keeps its case."""
+    head, dot, scope = name.partition(".")
+    return head.lower() + dot + scope

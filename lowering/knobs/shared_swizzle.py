@@ -1,0 +1,111 @@
+import itertools
+import re
+from collections.abc import Sequence
+
+from lowtune.lowering.analysis.accesses import arguments_of, at_stage, find_accesses
+from lowtune.lowering.analysis.buffers import MEMDESC, Buffer, find_buffers
+from lowtune.lowering.analysis.dataflow import COPIES_TO_SHARED, DOTS, ancestors, sources_until_loads
+from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.ir import Module
+from lowtune.lowering.ir_types import bit_width
+from lowtune.lowering.knob import AUTO, Choice, KnobValue, ScopedKnob
+from lowtune.lowering.layouts import layout_field, with_fields
+from lowtune.lowering.pipeline import END, Pipeline, Rewrite
+from lowtune.lowering.site import Site
+
+WIDTHS = (32, 64, 128)
+PADS = ("pad8", "pad16", "pad32", "pad64")
+TRIPLES = tuple("x".join(map(str, triple)) for triple in itertools.product((1, 2, 4, 8, 16, 32), repeat=3))
+# The bytes that one pass over the banks covers.
+BANK_ROW = 128
+
+
+class SharedSwizzle(ScopedKnob):
+    """How a dot's operand is laid out in shared memory.
+
+    A number is the swizzle's width in bytes. `8x2x4` gives vec, perPhase and maxPhase, and `padN`, on
+    AMD, adds N bytes to each row instead. Hopper's warp-group dots take only a width. On AMD
+    it turns `async_copy` off unless that is set. Buffers that a descriptor fills are left alone.
+    """
+
+    name = "shared_swizzle"
+    accepted = ("none", *WIDTHS, *PADS, *TRIPLES)
+
+    @property
+    def choices(self) -> str:
+        return f"{AUTO}, none, {', '.join(map(str, (*WIDTHS, *PADS)))}, VxPxM with powers of two up to 32"
+
+    def scopes(self, site: Site) -> Sequence[str]:
+        operands = [operand for dot in site.ttir.find(*DOTS) for operand in dot.operands[:2]]
+        feeding = {value.owner for value in ancestors(operands, sources_until_loads)}
+        if not (names := arguments_of(site, (a for a in find_accesses(site) if a.is_tiled and a.op in feeding))):
+            raise KnobRefused("no dot takes an operand from a tile of pointers")
+        return names
+
+    def offer_for(self, scope: str, site: Site) -> Sequence[KnobValue]:
+        if site.target.vendor == "amd":
+            return ("pad16", "pad8", "8x1x8", "pad32", "8x2x8", "4x2x16", 64, "none")
+        return (64, 32) if site.target.arch in ("sm90", "sm100") else (64, "8x1x8", "8x2x4", 32, "none")
+
+    def steer_each(self, choice: Choice, site: Site, pipeline: Pipeline) -> None:
+        is_amd = site.target.vendor == "amd"
+        if not is_amd and {choice.wide, *choice.scoped.values()} & set(PADS):
+            raise KnobRefused("only AMD GPUs take padding")
+
+        def lay_out(module: Module) -> None:
+            buffers = find_buffers(at_stage(site, module))
+            values = {
+                view: value
+                for buffer in buffers
+                if not _is_fixed(buffer, is_amd) and (value := choice.of(buffer.arguments)) != AUTO
+                for view in buffer.views
+            }
+            views = {view for buffer in buffers for view in buffer.views}
+            for op in dict.fromkeys(op for buffer in buffers for op in buffer.users):
+                # Types are printed for operands and then results, or once where both have the same.
+                typed = [value for value in (*op.operands, *op.results) if value in views]
+                printed = list(MEMDESC.finditer(op.text))
+                if any(view in values for view in typed) and op.name == "ttg.warp_specialize":
+                    raise KnobRefused("shared_swizzle cannot follow a buffer into a warp-specialised partition")
+                for view, found in zip(reversed(typed), reversed(printed), strict=False):
+                    if view in values:
+                        layout = _laid_out(module.aliases[found["layout"]], found, values[view])
+                        if layout != module.aliases[found["layout"]]:
+                            op.text = op.text[: found.start("layout")] + layout + op.text[found.end("layout") :]
+
+        if is_amd:
+            pipeline.amd_switches.setdefault("use_async_copy", False)
+        pipeline.ttgir.append(Rewrite(END, lay_out))
+
+
+def _is_fixed(buffer: Buffer, is_amd: bool) -> bool:
+    """A descriptor's swizzle, and the order in which AMD's lanes write to LDS, are settled elsewhere."""
+    return any(
+        "tma" in op.name or "barrier" in op.name or (is_amd and op.name in COPIES_TO_SHARED) for op in buffer.users
+    )
+
+
+def _laid_out(layout: str, memdesc: re.Match[str], value: KnobValue) -> str:
+    if layout.startswith("#ttg.nvmma_shared"):
+        if value not in WIDTHS:
+            raise KnobRefused("shared_swizzle of a warp-group dot's operand must be 32, 64 or 128")
+        # Triton takes the widest swizzle that a row has room for.
+        widest = _number(layout, "swizzlingByteWidth")
+        return with_fields(layout, {"swizzlingByteWidth": min(widest, int(value))})
+    if " maxPhase = " not in layout or len(order := layout_field(layout, "order")) != 2:
+        return layout
+    shape = [int(length) for length in (memdesc["whole"] or memdesc["shape"]).split("x") if length][-2:]
+    size, row = bit_width(memdesc["element"]) // 8, shape[order[0]]
+    if value in PADS:
+        pad = int(str(value).removeprefix("pad")) // size
+        return f"#ttg.padded_shared<[{row}:+{pad}] {{order = {order}, shape = {shape}}}>"
+    if value in WIDTHS:
+        vec = _number(layout, "vec")
+        triple = [vec, max(1, BANK_ROW // (row * size)), max(1, min(int(value) // size, row) // vec)]
+    else:
+        triple = [1, 1, 1] if value == "none" else [int(part) for part in str(value).split("x")]
+    return with_fields(layout, dict(zip(("vec", "perPhase", "maxPhase"), triple, strict=True)))
+
+
+def _number(layout: str, key: str) -> int:
+    return int(re.findall(rf"\b{key} = (\d+)", layout)[0])

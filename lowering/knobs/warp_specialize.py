@@ -1,0 +1,53 @@
+from collections.abc import Sequence
+
+from lowtune.lowering.analysis.accesses import find_accesses, may_overlap
+from lowtune.lowering.analysis.dataflow import numbered_loops
+from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.ir import Op
+from lowtune.lowering.knob import KnobValue
+from lowtune.lowering.knobs.loops import LoopKnob
+from lowtune.lowering.site import Site
+from lowtune.lowering.targets import Target
+
+ATTRIBUTE = "tt.warp_specialize"
+
+
+class WarpSpecialize(LoopKnob):
+    """Whether some warps only load, while others only compute."""
+
+    name = "warp_specialize"
+    accepted = ("on", "off")
+
+    def lacking(self, target: Target) -> str | None:
+        return None if target.arch in ("sm90", "sm100") else "Triton specialises warps only on sm90 and sm100"
+
+    def scopes(self, site: Site) -> Sequence[str]:
+        loops = {
+            number: loop
+            for number, loop in numbered_loops(site.ttir).items()
+            if ATTRIBUTE in loop.regions[0].closer
+            or {"tt.descriptor_load", "tt.dot"} <= {op.name for op in loop.walk()}
+        }
+        if not loops:
+            raise KnobRefused("no loop feeds a dot from tensor descriptors")
+        return [number for number, loop in loops.items() if not any(loop.is_inside(outer) for outer in loops.values())]
+
+    def values_for(self, loop: Op, site: Site) -> Sequence[KnobValue]:
+        if any(ATTRIBUTE in op.regions[-1].closer for op in (loop, *loop.walk()) if op.regions):
+            return ("off",)
+        if site.target.arch == "sm90" and "!tt.tensordesc" in site.ttir.kernel.text:
+            raise KnobRefused("on Hopper, Triton can split only descriptors that the kernel itself makes")
+        if site.target.arch == "sm90" and site.options["num_warps"] != 4:
+            raise KnobRefused("on Hopper, Triton specialises only a kernel of 4 warps")
+        accesses = find_accesses(site)
+        for write in (access for access in accesses if access.writes):
+            if any(access.reads and may_overlap(site, access, write) for access in accesses):
+                raise KnobRefused(f"the loading warps would run ahead of writes to {write.label}")
+        return ("on",)
+
+    def mark(self, loop: Op, value: KnobValue, site: Site) -> None:
+        if value == "off":
+            for op in (each for each in (loop, *loop.walk()) if each.name == "scf.for"):
+                op.set_loop_attribute(ATTRIBUTE, None)
+        elif not any(ATTRIBUTE in op.regions[-1].closer for op in (loop, *loop.walk()) if op.regions):
+            loop.set_loop_attribute(ATTRIBUTE, "unit")

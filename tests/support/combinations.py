@@ -1,0 +1,87 @@
+"""Seeded random combinations of knobs over the zoo. They run in workers, since a compiler or a kernel may crash."""
+
+import functools
+import os
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+from lowtune.launch.variant import Variant
+from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.knobs.registry import find_knob
+from lowtune.lowering.resources import find_resources
+from lowtune.lowering.targets import TARGETS
+from lowtune.workers.process import Failure, Worker, finished
+from support.compiling import compiled, surveyed
+from support.zoo import CASES, make_case
+
+SHAPES = ("even", "masked", "ragged")
+
+
+@dataclass(frozen=True)
+class Combination:
+    case: str
+    shape: str
+    arch: str
+    settings: dict
+
+
+@functools.cache
+def _offers(case, shape, arch):
+    return surveyed(make_case(case, shape=shape).launch, arch).offers
+
+
+def draw(seed, arch):
+    """Seeds go through every case, and then through every shape."""
+    chance = random.Random(f"{arch} {seed}")
+    case, shape = list(CASES)[seed % len(CASES)], SHAPES[seed // len(CASES) % len(SHAPES)]
+    offers = _offers(case, shape, arch)
+    knobs = sorted({find_knob(name).name for name in offers})
+    settings = {}
+    for knob in chance.sample(knobs, min(len(knobs), chance.randint(2, 6))):
+        names = [name for name in offers if name.startswith(f"{knob}.")]
+        for name in chance.choice(
+            [[knob], [knob], [*chance.sample(names, min(1, len(names)))] or [knob], [knob, *names]]
+        ):
+            # One warp on a whole tile only keeps the register allocator busy.
+            settings[name] = chance.choice([value for value in offers[name] if (name, value) != ("num_warps", 1)])
+    return Combination(case, shape, arch, settings)
+
+
+def compile_it(combination):
+    launch = make_case(combination.case, shape=combination.shape).launch
+    return find_resources(compiled(launch, combination.arch, **combination.settings), TARGETS[combination.arch])
+
+
+def run_it(combination):
+    """The worst error of a few runs, as a share of what is allowed."""
+    resources = compile_it(combination)
+    if not resources.programs_per_unit:
+        raise KnobRefused(f"it needs too much of {resources.limited_by}")
+    cases = [make_case(combination.case, "cuda", combination.shape) for _ in range(2)]
+    for case in cases:
+        call = case.launch.resolve(combination.settings)
+        Variant(call, TARGETS[combination.arch]).run(call)
+    return max(case.error() for case in cases)
+
+
+def outcomes(function, combinations, workers, seconds=120):
+    """Yields each combination with the function's value or a `Failure`, as they finish."""
+    path = os.pathsep.join([str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH", "")])
+    crew = [Worker({"PYTHONPATH": path, "OMP_NUM_THREADS": "1"}, __name__) for _ in range(workers)]
+    pending, running = iter(combinations), {}
+    try:
+        while True:
+            for worker, combination in zip([each for each in crew if not each.is_busy], pending, strict=False):
+                running[worker] = combination
+                worker.submit(function, combination, seconds=seconds)
+            if not running:
+                return
+            for worker in finished(crew, 1):
+                outcome = worker.result()
+                if isinstance(outcome, Failure) and "CUDA" in outcome.message:
+                    worker.stop()
+                yield running.pop(worker), outcome
+    finally:
+        for worker in crew:
+            worker.stop()
