@@ -1,5 +1,5 @@
 # Every other search preset is laid over this one. docs/tuning.md describes the keys.
-trials: 120
+trials: 200
 time: 15
 sampler: guided
 seed: 0

@@ -17,13 +17,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import triton
-from triton._C.libtriton import get_cache_invalidating_env_vars, gluon_ir, ir
+from triton._C.libtriton import get_cache_invalidating_env_vars, gluon_ir, ir, passes
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, compiler
 from triton.runtime import jit
+from triton.tools import LinearLayout
 
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.ir import Module
+from lowtune.lowering.ir_types import TensorType, tensor_types
 from lowtune.lowering.pipeline import END, Pipeline, Rewrite
 from lowtune.lowering.targets import Target
 
@@ -42,6 +44,16 @@ class Specialization:
     constexprs: Mapping[tuple[int, ...], Any]
     attributes: Mapping[tuple[int, ...], Any]
     options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class SharedOffsets:
+    """The offset, in elements, that each bit of an index adds by xor. Padding comes on top, as (interval, pad)."""
+
+    registers: list[int]
+    lanes: list[int]
+    warps: list[int]
+    padding: list[tuple[int, int]]
 
 
 def cache_keyed_variables() -> list[str]:
@@ -136,23 +148,68 @@ def cache_policy_text(modifier: str, eviction: str) -> str:
     return f"cacheModifier = {modifier} evictionPolicy = {eviction}"
 
 
+def with_shared_offsets(ttgir: str, target: Target) -> str:
+    """Runs Triton's allocator, which gives an `allocation.offset` to whatever needs shared memory."""
+    module = _parse(ttgir, _new_context(compiler.make_backend(gpu_target(target))))
+    manager = ir.pass_manager(module.context)
+    passes.ttgpuir.add_allocate_shared_memory(manager)
+    manager.run(module, "allocate")
+    return str(module)
+
+
 def linear_bases(module: Module, tensor_type: str, target: Target) -> dict[str, Bases]:
-    """Where each bit of the register, lane, warp and block index points, by Triton's layout algebra."""
-    layouts = [f"{name} = {text}" for name, text in module.aliases.items() if not name.startswith("#loc")]
-    probe = f"tt.func public @probe(%x: {tensor_type}) {{\ntt.return\n}}"
-    context = _new_context(compiler.make_backend(gpu_target(target)))
-    parsed = _parse("\n".join([*layouts, module.root.text, probe, "}"]), context)
-    builder = gluon_ir.GluonOpBuilder(context)
-    tensor = parsed.get_function("probe").args(0)
-    layout = builder.get_gluon_layout_from_tensor(tensor)._to_ir(builder)
-    shape = [int(size) for size in tensor_type[len("tensor<") :].split("x") if size.isdigit()]
-    linear = builder.to_linear_layout(layout, shape)
-    return {
-        "register": linear.reg_bases,
-        "lane": linear.lane_bases,
-        "warp": linear.warp_bases,
-        "block": linear.block_bases,
-    }
+    return LayoutAlgebra(module, target).distributed(tensor_types(tensor_type)[0])
+
+
+class LayoutAlgebra:
+    """Triton's linear layouts, for the layouts that a module names."""
+
+    def __init__(self, module: Module, target: Target) -> None:
+        self._module = module
+        self._context = _new_context(compiler.make_backend(gpu_target(target)))
+        self._builder = gluon_ir.GluonOpBuilder(self._context)
+
+    def distributed(self, tile: TensorType) -> dict[str, Bases]:
+        """Where each bit of the register, lane, warp and block index points."""
+        layout = self._probe(str(tile), self._builder.get_gluon_layout_from_tensor)
+        linear = self._builder.to_linear_layout(layout._to_ir(self._builder), list(tile.shape))
+        return {
+            "register": linear.reg_bases,
+            "lane": linear.lane_bases,
+            "warp": linear.warp_bases,
+            "block": linear.block_bases,
+        }
+
+    def shared_offsets(self, tile: TensorType, layout: str, shape: list[int]) -> SharedOffsets:
+        """Where the tile's elements lie in a buffer of this layout and shape."""
+        text = self._module.aliases[layout]
+        # Gluon has no rotating layout. It is a swizzle with one more term.
+        swizzled = text.replace("amd_rotating_shared", "swizzled_shared")
+        memdesc = f"!ttg.memdesc<{'x'.join(map(str, shape))}x{tile.element}, {swizzled}, #ttg.shared_memory>"
+        shared = self._probe(memdesc, self._builder.get_gluon_layout_from_memdesc)
+        padding = [(interval, pad) for interval, pad in getattr(shared, "interval_padding_pairs", ())]
+        linear = shared if padding else self._builder.to_linear_layout(shared._to_ir(self._builder), shape)
+        bases = [list(basis) for basis in linear.offset_bases]
+        if swizzled != text:
+            column, row = shared.order[:2]
+            for basis in bases:
+                block = basis[row] // (shared.per_phase * shared.max_phase) % shared.max_phase
+                basis[column] ^= shared.vec * block % shape[column]
+        axes = [f"dim{axis}" for axis in range(len(shape))]
+        blocks = [list(basis) for basis in getattr(linear, "block_bases", None) or getattr(linear, "cga_layout", [])]
+        inverse = LinearLayout.from_bases([("offset", bases), ("block", blocks)], axes).pseudoinvert()
+        held = self.distributed(tile)
+        registers, lanes, warps = (
+            [inverse.apply(dict(zip(axes, basis, strict=True)))["offset"] for basis in held[index]]
+            for index in ("register", "lane", "warp")
+        )
+        return SharedOffsets(registers, lanes, warps, padding)
+
+    def _probe(self, kind: str, read_layout: Callable[[Any], Any]) -> Any:
+        layouts = [f"{name} = {text}" for name, text in self._module.aliases.items() if not name.startswith("#loc")]
+        probe = f"tt.func private @probe(%x: {kind}) {{\ntt.return\n}}"
+        parsed = _parse("\n".join([*layouts, self._module.root.text, probe, "}"]), self._context)
+        return read_layout(parsed.get_function("probe").args(0))
 
 
 def _source(specialization: Specialization) -> Any:
@@ -282,10 +339,10 @@ class _Segments:
             "knobs": knobs,
         }
 
-    def run(self, passes: list[tuple[str, Callable[[Any], None]]], stage: str) -> None:
-        last = {name: position for position, (name, _) in enumerate(passes)}
+    def run(self, queued: list[tuple[str, Callable[[Any], None]]], stage: str) -> None:
+        last = {name: position for position, (name, _) in enumerate(queued)}
         segment: list[Callable[[Any], None]] = []
-        for position, (name, add) in enumerate(passes):
+        for position, (name, add) in enumerate(queued):
             if name not in self._pipeline.skipped_passes:
                 segment.append(add)
             for rewrite in [each for each in self._pending if last.get(each.after, -1) - each.ahead == position]:

@@ -222,6 +222,7 @@ def _link(op: Op, scope: ChainMap[str, Value]) -> None:
     declared = _declared(rest) if op.regions else []
     uses = (use for use in _USE.findall(rest) if use and use not in declared)
     op.operands = [scope[use] for use in uses if use in scope]
+    captured: list[Value] = []
     for region in op.regions:
         labels = [name for inner in region.ops if inner.name == "label" for name in _declared(inner.text)]
         names = [*declared, *labels]
@@ -229,5 +230,10 @@ def _link(op: Op, scope: ChainMap[str, Value]) -> None:
         inner_scope = scope.new_child({value.name: value for value in region.arguments})
         for inner in region.ops:
             _link(inner, inner_scope)
+            # The regions of a `ttg.warp_specialize` print like operations that follow it.
+            if inner.name == "ttg.warp_specialize":
+                captured = inner.operands
+            elif inner.name.startswith("partition"):
+                inner.operands = captured
             inner_scope.update({value.name: value for value in inner.results})
         declared = []

@@ -2,10 +2,13 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from triton.runtime.errors import PTXASError
 
 from lowtune.lowering import internals
 from lowtune.lowering.analysis.dataflow import numbered_loops
@@ -48,7 +51,12 @@ def lower(kernel: Specialization, target: Target, knobs: Mapping[str, KnobValue]
         return pipeline
 
     key = repr((steered, facts, _own_digest(), custom_digests(steered)))
-    return internals.compile_kernel(kernel, target, plan if steered else None, key)
+    try:
+        return internals.compile_kernel(kernel, target, plan if steered else None, key)
+    except PTXASError as error:
+        if needed := re.search(r"register target of (\d+)", str(error)):
+            raise KnobRefused(f"maxnreg is too low: one instruction alone needs {needed[1]} registers") from None
+        raise
 
 
 def survey(kernel: Specialization, target: Target, facts: LaunchFacts) -> Survey:

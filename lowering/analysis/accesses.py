@@ -88,6 +88,9 @@ def pointer_arguments(site: Site, values: list[Value]) -> frozenset[str]:
     def towards_base(value: Value) -> list[Value]:
         if is_loaded(value):
             return []
+        if value.owner.name == "ttg.global_scratch_alloc":
+            # A descriptor that the kernel makes is written to scratch memory.
+            return [op.operands[1] for op in site.ttir.find("ttng.tensormap_create") if op.operands[0] is value]
         return value.owner.operands[:1] if value.owner.name in _OFFSETTING else sources(value)
 
     return frozenset(

@@ -12,7 +12,7 @@ from lowtune.lowering.site import Site
 MEMDESC = re.compile(
     r"(?<!tensor)<(?P<shape>(?:\d+x)+)(?P<element>\w+), (?P<layout>#\w+), #\w+(?:, mutable)?(?:, (?P<whole>[\dx]+))?>"
 )
-_FORWARDING = ("scf.", "ttg.memdesc_", "ttg.warp_specialize", "ttng.warp_group_dot_wait", "arith.select")
+_FORWARDING = ("scf.", "ttg.memdesc_", "partition", "ttng.warp_group_dot_wait", "arith.select")
 
 
 @dataclass(eq=False)

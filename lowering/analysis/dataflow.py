@@ -56,10 +56,7 @@ def sources(value: Value) -> list[Value]:
         if value in before.arguments:
             return [op.operands[value.index], after.ops[-1].operands[value.index]]
         return [before.ops[-1].operands[1 + value.index]]
-    if op.name == "ttg.warp_specialize" and value.is_argument:
-        # Each partition gets the captured values. Newer Tritons list them on an operation of their own.
-        return op.operands[value.index : value.index + 1]
-    if op.name == "ttng.warp_group_dot_wait":
+    if op.name.startswith(("partition", "ttng.warp_group_dot_wait")):
         return [op.operands[value.index]]
     return op.operands
 

@@ -63,8 +63,8 @@ class NumCtas(Option):
         return None if target.arch in ("sm90", "sm100") else "only sm90 and sm100 have clusters"
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
-        if not site.ttir.find(*DOTS):
-            raise KnobRefused("the kernel has no dot, whose operands a cluster could share")
+        if len(site.ttir.find(*DOTS)) != 1:
+            raise KnobRefused("Triton spreads a program over a cluster only around a single dot")
         if site.ttir.find("tt.reduce", "tt.scan", "tt.gather", "tt.histogram", "tt.call"):
             raise KnobRefused("a reduction, scan, gather or call would span thread blocks")
         accesses = find_accesses(site)

@@ -39,6 +39,8 @@ class WarpSpecialize(LoopKnob):
             raise KnobRefused("on Hopper, Triton can split only descriptors that the kernel itself makes")
         if site.target.arch == "sm90" and site.options["num_warps"] != 4:
             raise KnobRefused("on Hopper, Triton specialises only a kernel of 4 warps")
+        if site.options["num_ctas"] > 1:
+            raise KnobRefused("Triton does not specialise the warps of a cluster")
         accesses = find_accesses(site)
         for write in (access for access in accesses if access.writes):
             if any(access.reads and may_overlap(site, access, write) for access in accesses):

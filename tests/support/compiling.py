@@ -1,6 +1,9 @@
+from lowtune.lowering.explain.explanation import explain
 from lowtune.lowering.internals import specialize
+from lowtune.lowering.ir import Module
 from lowtune.lowering.lower import lower, survey
 from lowtune.lowering.resources import assembly
+from lowtune.lowering.site import Site
 from lowtune.lowering.targets import TARGETS
 
 ARCHES = ("sm90", "gfx942", "gfx950")
@@ -19,3 +22,11 @@ def asm(launch, arch, **settings):
 def surveyed(launch, arch="sm90"):
     call, target = launch.resolve({}), TARGETS[arch]
     return survey(specialize(call.kernel, target, (), call.keywords), target, call.facts)
+
+
+def explained(launch, arch, **settings):
+    call, target = launch.resolve(settings), TARGETS[arch]
+    kernel, binary = specialize(call.kernel, target, (), call.keywords), compiled(launch, arch, **settings)
+    return explain(
+        binary, Site(Module(binary.asm["ttir"]), kernel.signature, kernel.options, target, call.facts), call.knobs
+    )

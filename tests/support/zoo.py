@@ -100,15 +100,30 @@ def running_sum(X, Y, width):
     carried = tl.zeros((4,), tl.float32)
     for done in range(0, width, 256):
         column = done + tl.arange(0, 256)[None, :]
-        x = tl.load(X + start + column, column < width, 0.0)
+        x = tl.load(X + start + column, column < width, 0.0).to(tl.float32)
         tl.store(Y + start + column, tl.cumsum(x, 1) + carried[:, None], column < width)
         carried += tl.sum(x, 1)
 
 
 @case
 def scan(size):
-    x, y = torch.randn(20, size(1280)), blank(20, size(1280))
+    x, y = halves(20, size(1280)), blank(20, size(1280))
     return Case(launch_of(running_sum, (5,), x, y, x.shape[1]), y, x.double().cumsum(1))
+
+
+@triton.jit
+def sum_rows(X, Out, width):
+    row, total = tl.program_id(0) * 8 + tl.arange(0, 8), tl.zeros((8,), tl.float32)
+    for done in range(0, width, 256):
+        column = done + tl.arange(0, 256)[None, :]
+        total += tl.sum(tl.load(X + row[:, None] * width + column, column < width, 0.0), 1)
+    tl.store(Out + row, total)
+
+
+@case
+def row_sums(size):
+    x, out = torch.randn(24, size(1280)), blank(24)
+    return Case(launch_of(sum_rows, (3,), x, out, x.shape[1]), out, x.double().sum(1))
 
 
 @triton.jit

@@ -50,6 +50,8 @@ def knobs(request: Request, as_json: bool) -> None:
 def _described(subject: Subject, space: Space) -> dict[str, Any]:
     def note(name: str) -> dict[str, str]:
         is_ours = name in subject.constexprs and name not in subject.manifest.shipped
+        if line := subject.survey.loops.get(name.partition(".")[2]):
+            return {"note": f"the loop at line {line}"}
         return {"note": "unconfirmed until a candidate's output is checked"} if is_ours else {}
 
     return {

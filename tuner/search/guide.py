@@ -14,6 +14,8 @@ from lowtune.search.space import Space
 NOISE = 0.01
 # A value that cost this much alone comes back only in pairs, or through Optuna's sampler.
 CLEAR_LOSS = 1.15
+# The rank of a move that is tried only after those that might gain.
+UNPROMISING = 1.05
 Move = tuple[str, Plain]
 Point = dict[str, Plain]
 
@@ -33,6 +35,16 @@ class Guide:
             for name, values in space.dimensions.items()
             for place, value in enumerate(values)
         }
+        # A move on one argument or loop waits for the same move on the whole kernel.
+        scoped = [name for name in space.dimensions if name.partition(".")[0] in space.dimensions.keys() - {name}]
+        self._narrower: dict[Move, list[Move]] = {}
+        for name in scoped:
+            knob = name.partition(".")[0]
+            has_siblings = sum(other.startswith(f"{knob}.") for other in scoped) > 1
+            for value in space.dimensions[name][1:]:
+                self._effects[name, value] = UNPROMISING if has_siblings else CLEAR_LOSS
+                if has_siblings:
+                    self._narrower.setdefault((knob, value), []).append((name, value))
 
     def propose(self) -> Point | None:
         """None leaves the choice to Optuna's sampler."""
@@ -51,6 +63,8 @@ class Guide:
         if key in self._origins:
             move, origin = self._origins[key]
             self._effects[move] = cost / self._costs.get(origin, 1.0)
+            for narrower in self._narrower.pop(move, []):
+                self._effects[narrower] = _inherited(self._effects[move])
         if cost < self._best_cost * (1 - NOISE):
             self._best, self._best_cost = dict(point), cost
 
@@ -68,6 +82,13 @@ class Guide:
             weights = [min(self._effects[move], 3) ** -3 for move in moves]
             for _ in range(20):
                 yield self._best | dict(self._random.choices(moves, weights, k=2)), None
+
+
+def _inherited(effect: float) -> float:
+    """A gain may come from one argument alone, and a loss may hide another's gain. No effect says that neither does."""
+    if effect < 1 - NOISE:
+        return 1 - NOISE
+    return 1 + NOISE / 2 if 1 + NOISE < effect < 2 else UNPROMISING
 
 
 def _key(point: Settings) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from lowtune.lowering.analysis.hazards import unproven_pipelines
 from lowtune.lowering.environment import adopt_environment
+from lowtune.lowering.explain.explanation import Explanation, explain
 from lowtune.lowering.internals import Specialization
 from lowtune.lowering.ir import Module
 from lowtune.lowering.knob import KnobValue
@@ -53,6 +54,13 @@ def compile_job(job: Job) -> Binary:
     resources = find_resources(compiled, job.target)
     site = Site(Module(compiled.asm["ttir"]), kernel.signature, kernel.options, job.target, job.facts)
     return Binary(resources, estimated_cost(resources, site), unproven_pipelines(site))
+
+
+def explain_job(job: Job) -> Explanation:
+    kernel = job.load()
+    compiled = lower(kernel, job.target, job.knobs, job.facts)
+    site = Site(Module(compiled.asm["ttir"]), kernel.signature, kernel.options, job.target, job.facts)
+    return explain(compiled, site, job.knobs)
 
 
 def emit_job(job: Job, stage: str) -> str:

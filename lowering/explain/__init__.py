@@ -1,0 +1,1 @@
+"""What the compiler did to a kernel, as findings tied to lines of source."""

@@ -1,0 +1,131 @@
+"""Why an access is no wider, and why it is no buffer operation.
+
+Triton records neither, so these are inferred: the first of its known conditions that does not hold.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import triton
+
+from lowtune.lowering.analysis.accesses import Access, find_accesses
+from lowtune.lowering.analysis.dataflow import ATOMICS, address, ancestors, is_loaded, sources_until_loads
+from lowtune.lowering.explain.addresses import Numbers
+from lowtune.lowering.explain.lowered import Lowered
+from lowtune.lowering.ir import Value
+from lowtune.lowering.ir_types import TensorType, bit_width, pointee
+from lowtune.lowering.knob import AUTO
+from lowtune.lowering.layouts import layout_text
+from lowtune.lowering.site import Site
+
+WIDEST = 128
+
+
+def why_not_wider(
+    lowered: Lowered, access: Access, tile: TensorType, width: int, run: int, where: Numbers | None
+) -> str:
+    """`run` is how many neighbouring elements the layout gives a thread."""
+    site, bits = lowered.early, bit_width(tile.element)
+    count, written = max(1, width // bits), _as_written(lowered, access)
+    pointers = [address(each.op) for each in written]
+    if width >= WIDEST:
+        return "no instruction is wider"
+    if where is not None and not any(_are_adjacent(where, axis, 2 * count, bits // 8) for axis in range(where.ndim)):
+        is_gather = any(is_loaded(value) and "tensor<" in value.owner.types for value in ancestors(pointers))
+        return "its addresses come from loaded data" if is_gather else f"memory holds its elements in runs of {count}"
+    if math.prod(tile.shape) <= count * site.options["num_warps"] * site.target.warp_size and run <= count:
+        return f"the tile leaves each thread only {count} element{'s' * (count > 1)}"
+    if isinstance(asked := lowered.setting("vector_width", access.arguments), int) and asked <= width:
+        return "vector_width asks for no more"
+    if names := _unaligned(site, pointers):
+        return f"its alignment is unknown: {names}"
+    if names := _unaligned(site, [each.mask for each in written if each.mask]):
+        return f"its mask may change inside a vector: {names}"
+    if run <= count and not layout_text(lowered.late.ttir, tile.layout).startswith("#ttg.blocked"):
+        return f"it keeps a dot's layout, which gives a thread runs of {run}"
+    if access.op.name in ATOMICS:
+        return "Triton has no wider atomic of this kind"
+    if access.op.name.startswith("amdg.buffer_load_to") or "async_copy" in access.op.name:
+        return "the copy is limited by the hardware, or by the swizzle of its buffer"
+    history = ancestors(pointers, sources_until_loads)
+    if any(is_loaded(value) for value in history):
+        return "its alignment is unknown: a loaded value is part of the address"
+    if any(
+        value.owner.name.startswith(("arith.rem", "arith.div")) and "tensor<" in value.owner.types for value in history
+    ):
+        return "Triton cannot see through % or // that the elements are adjacent"
+    if run <= count:
+        return f"Triton gave it a layout with runs of {run}, as it can prove no more or another access needs that"
+    return "Triton cannot prove that a wider vector is aligned, and masked as a whole"
+
+
+def why_not_buffer(lowered: Lowered, access: Access) -> str:
+    site, is_atomic = lowered.early, access.op.name in ATOMICS
+    for knob in ("buffer_ops", "buffer_atomics")[: 1 + is_atomic]:
+        value = lowered.setting(knob, access.arguments)
+        if value == "off" or (value == AUTO and not getattr(triton.knobs.amd, f"use_{knob}")):
+            return f"{knob} is off"
+    if "tensor<" not in access.op.types:
+        return "it is a single element"
+    if len(access.arguments) != 1:
+        return "its base is not one of the kernel's pointer arguments"
+    (name,) = access.arguments
+    pointer = next(value for value, each in site.argument_names.items() if each == name)
+    if "tt.pointer_range" not in _attributes(site, pointer):
+        return f"{name} is not known to lie in a storage of under 2 GiB, and its offsets are not proven to fit 32 bits"
+    if is_atomic:
+        return (
+            f"Triton has no buffer atomic of this kind and scope for {pointee(access.op.types)} on {site.target.arch}"
+        )
+    offsets = ancestors([address(each.op) for each in _as_written(lowered, access)], sources_until_loads)
+    if any("xi64>" in value.owner.types for value in offsets):
+        return "its offsets are 64 bits wide"
+    return "Triton could not split its address into one base and 32-bit offsets"
+
+
+def _as_written(lowered: Lowered, access: Access) -> list[Access]:
+    """The access before pipelining and pointer splitting changed its operands."""
+    positions = lowered.late.ttir.source_positions(access.op)
+    return [each for each in find_accesses(lowered.early) if lowered.early.ttir.source_positions(each.op) == positions]
+
+
+def _are_adjacent(where: Numbers, axis: int, count: int, size: int) -> bool:
+    first = np.moveaxis(where, axis, -1)[..., :count]
+    return first.shape[-1] == count and bool((np.diff(first) == size).all())
+
+
+def _attributes(site: Site, argument: Value) -> str:
+    found = re.search(rf"{re.escape(argument.name)}: \S+ \{{(.*?)\}}", site.ttir.kernel.text)
+    return found[1] if found else ""
+
+
+def _unaligned(site: Site, values: Iterable[Value]) -> str:
+    """Names the arguments behind these values that Triton does not know to be multiples of 16."""
+    history = ancestors(values, lambda value: _alignment_sources(site, value))
+    names = [
+        name
+        for value, name in site.argument_names.items()
+        if value in history and "tt.divisibility" not in _attributes(site, value)
+    ]
+    return f"{', '.join(names)} {'are' if names[1:] else 'is'} not known to be a multiple of 16" if names else ""
+
+
+def _alignment_sources(site: Site, value: Value) -> list[Value]:
+    op = value.owner
+    if op.name == "arith.muli" and any(_is_multiple_of_16(site, factor) for factor in op.operands):
+        return []
+    if op.name == "scf.for" and value.is_argument and value.index == 0:
+        return [op.operands[0], op.operands[2]]
+    return sources_until_loads(value)
+
+
+def _is_multiple_of_16(site: Site, value: Value) -> bool:
+    op = value.owner
+    if op.name in ("tt.splat", "arith.extsi"):
+        return _is_multiple_of_16(site, op.operands[0])
+    if op.name == "arith.constant":
+        literal = re.search(r"constant (?:dense<)?(-?\d+)", op.text)
+        return literal is not None and int(literal[1]) % 16 == 0
+    return value in site.argument_names and "tt.divisibility" in _attributes(site, value)

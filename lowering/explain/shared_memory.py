@@ -1,0 +1,96 @@
+"""Each transfer between registers and a buffer in shared memory: its width and its bank conflicts."""
+
+import functools
+import operator
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lowtune.lowering.analysis.buffers import MEMDESC, find_buffers
+from lowtune.lowering.analysis.dataflow import COPIES_TO_SHARED
+from lowtune.lowering.explain.findings import SharedTransfer, place_of
+from lowtune.lowering.explain.lowered import Lowered
+from lowtune.lowering.internals import SharedOffsets
+from lowtune.lowering.ir import Op
+from lowtune.lowering.ir_types import bit_width, tensor_types
+from lowtune.lowering.targets import Target
+
+KINDS = {"ttg.local_load": "load", "ttg.local_store": "store", "ttg.local_alloc": "store"}
+KINDS |= dict.fromkeys(COPIES_TO_SHARED, "copy")
+BANK_BYTES = 4
+WIDEST = 128
+# The lanes that a 128-bit read serves together, as generators under xor. From AMD's Composable Kernel docs.
+_WIDE_READ_LANES = {"gfx942": (1, 2, 20), "gfx950": (1, 2, 12, 20)}
+
+
+def shared_transfers(lowered: Lowered) -> Iterator[SharedTransfer]:
+    labels = {op: " or ".join(sorted(each.arguments)) for each in find_buffers(lowered.late) for op in each.users}
+    for op in lowered.late.ttir.find(*KINDS):
+        if tensor_types(op.types) and MEMDESC.search(op.text):
+            yield _described(lowered, op, labels.get(op) or "a computed tile")
+
+
+def _described(lowered: Lowered, op: Op, label: str) -> SharedTransfer:
+    module, target, kind = lowered.late.ttir, lowered.late.target, KINDS[op.name]
+    memdesc = list(MEMDESC.finditer(op.text))[-1]
+    tile = replace(tensor_types(op.types)[0], element=memdesc["element"])
+    whole = [int(length) for length in (memdesc["whole"] or memdesc["shape"]).split("x") if length]
+    offsets = lowered.algebra.shared_offsets(tile, memdesc["layout"], whole[-len(tile.shape) :])
+    emitted = lowered.emitted.of(op, kind if kind == "copy" else f"shared {kind}")
+    bits = bit_width(tile.element)
+    vector = _vector(offsets, WIDEST // bits)
+    if kind == "copy":
+        # Alignment in global memory counts too.
+        vector = vector[: (max(filter(None, emitted.values()), default=WIDEST) // bits).bit_length() - 1]
+    width = bits << len(vector)
+    if any("matrix" in name for name in emitted):
+        # Each 8x8 matrix is one phase: 32 bits from every lane, and rows of 128 bits in memory.
+        is_transposed = any(".trans" in name for name in emitted)
+        in_register = (offsets.registers if is_transposed else vector)[: (32 // bits).bit_length() - 1]
+        width, phase = WIDEST, [*in_register, *offsets.lanes]
+    elif any("_tr_" in name for name in emitted):
+        width, phase = 64, [*offsets.registers[: (64 // bits).bit_length() - 1], *offsets.lanes[:5]]
+    else:
+        lanes = _lanes_in_a_phase(target, width, kind)
+        phase = [*vector, *(_xor(offset for n, offset in enumerate(offsets.lanes) if lane >> n & 1) for lane in lanes)]
+    ways = _ways(phase, offsets, bits // 8, _banks(target))
+    layout = module.aliases[memdesc["layout"]]
+    return SharedTransfer(place_of(module, op), kind, label, tile.shape, layout, width, sorted(emitted), ways)
+
+
+def _vector(offsets: SharedOffsets, most: int) -> list[int]:
+    """The register offsets that make up one vector: 1, 2, 4 and so on, while no other index has those bits."""
+    vector: list[int] = []
+    everything = [*offsets.registers, *offsets.lanes, *offsets.warps]
+    most = min([most, *(interval for interval, _ in offsets.padding), *(pad for _, pad in offsets.padding)])
+    while (step := 1 << len(vector)) < most and step in offsets.registers:
+        if sum(bool(offset & step) for offset in everything) > 1:
+            break
+        vector.append(step)
+    return vector
+
+
+def _banks(target: Target) -> int:
+    return 64 if target.arch == "gfx950" else 32
+
+
+def _lanes_in_a_phase(target: Target, width: int, kind: str) -> tuple[int, ...]:
+    """A phase serves as many lanes as fill the banks once."""
+    if kind == "load" and width == WIDEST and target.arch in _WIDE_READ_LANES:
+        return _WIDE_READ_LANES[target.arch]
+    count = _banks(target) * BANK_BYTES // max(BANK_BYTES, width // 8)
+    return tuple(1 << bit for bit in range(count.bit_length() - 1))
+
+
+def _ways(generators: list[int], offsets: SharedOffsets, size: int, banks: int) -> int:
+    """The most distinct words that one bank must serve. Lanes that want the same word share it."""
+    elements = {0}
+    for generator in generators:
+        elements |= {element ^ generator for element in elements}
+    padded = (element + sum(element // interval * pad for interval, pad in offsets.padding) for element in elements)
+    words = {(element * size + byte) // BANK_BYTES for element in padded for byte in range(size)}
+    return max(Counter(word % banks for word in words).values())
+
+
+def _xor(numbers: Iterator[int]) -> int:
+    return functools.reduce(operator.xor, numbers, 0)
