@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import functools
 import hashlib
+import math
 import tempfile
 import types
 from collections import defaultdict
@@ -16,6 +17,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import triton
 from triton._C.libtriton import get_cache_invalidating_env_vars, gluon_ir, ir, passes
 from triton.backends.compiler import GPUTarget
@@ -182,33 +184,33 @@ class LayoutAlgebra:
 
     def shared_offsets(self, tile: TensorType, layout: str, shape: list[int]) -> SharedOffsets:
         """Where the tile's elements lie in a buffer of this layout and shape."""
-        text = self._module.aliases[layout]
-        # Gluon has no rotating layout. It is a swizzle with one more term.
-        swizzled = text.replace("amd_rotating_shared", "swizzled_shared")
-        memdesc = f"!ttg.memdesc<{'x'.join(map(str, shape))}x{tile.element}, {swizzled}, #ttg.shared_memory>"
-        shared = self._probe(memdesc, self._builder.get_gluon_layout_from_memdesc)
-        padding = [(interval, pad) for interval, pad in getattr(shared, "interval_padding_pairs", ())]
-        linear = shared if padding else self._builder.to_linear_layout(shared._to_ir(self._builder), shape)
-        bases = [list(basis) for basis in linear.offset_bases]
-        if swizzled != text:
-            column, row = shared.order[:2]
-            for basis in bases:
-                block = basis[row] // (shared.per_phase * shared.max_phase) % shared.max_phase
-                basis[column] ^= shared.vec * block % shape[column]
-        axes = [f"dim{axis}" for axis in range(len(shape))]
-        blocks = [list(basis) for basis in getattr(linear, "block_bases", None) or getattr(linear, "cga_layout", [])]
-        inverse = LinearLayout.from_bases([("offset", bases), ("block", blocks)], axes).pseudoinvert()
-        held = self.distributed(tile)
+        memdesc = f"!ttg.memdesc<{'x'.join(map(str, shape))}x{tile.element}, {layout}, #ttg.shared_memory>"
+        if "padded_shared" in self._module.aliases[layout]:
+            shared = self._probe(memdesc, self._builder.get_gluon_layout_from_memdesc)
+        else:
+            shared = self._probe(memdesc, lambda buffer: self._flattened(buffer, math.prod(shape)))
+
+        def flat(bases: Bases) -> Bases:
+            return [[int(np.ravel_multi_index(basis, shape))] if len(basis) > 1 else [*basis] for basis in bases]
+
+        blocks = getattr(shared, "block_bases", None) or getattr(shared, "cga_layout", [])
+        indices = [("offset", flat(shared.offset_bases)), ("block", flat(blocks))]
+        inverse, held = LinearLayout.from_bases(indices, ["element"]).pseudoinvert(), self.distributed(tile)
         registers, lanes, warps = (
-            [inverse.apply(dict(zip(axes, basis, strict=True)))["offset"] for basis in held[index]]
+            [inverse.apply({"element": element})["offset"] for (element,) in flat(held[index])]
             for index in ("register", "lane", "warp")
         )
-        return SharedOffsets(registers, lanes, warps, padding)
+        return SharedOffsets(registers, lanes, warps, [*map(tuple, getattr(shared, "interval_padding_pairs", ()))])
+
+    def _flattened(self, buffer: Any, size: int) -> Any:
+        """A reshaped buffer gets a linear layout. Asking for that directly aborts Triton 3.6."""
+        return self._builder.get_gluon_layout_from_memdesc(self._builder.create_memdesc_reshape(buffer, [size]))
 
     def _probe(self, kind: str, read_layout: Callable[[Any], Any]) -> Any:
         layouts = [f"{name} = {text}" for name, text in self._module.aliases.items() if not name.startswith("#loc")]
-        probe = f"tt.func private @probe(%x: {kind}) {{\ntt.return\n}}"
-        parsed = _parse("\n".join([*layouts, self._module.root.text, probe, "}"]), self._context)
+        text = "\n".join([*layouts, self._module.root.text, f"tt.func private @probe({kind})", "}"])
+        parsed = _parse(text, self._context)
+        self._builder.set_insertion_point_to_start(parsed.get_function("probe").add_entry_block())
         return read_layout(parsed.get_function("probe").args(0))
 
 

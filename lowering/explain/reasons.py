@@ -104,11 +104,12 @@ def _attributes(site: Site, argument: Value) -> str:
 def _unaligned(site: Site, values: Iterable[Value]) -> str:
     """Names the arguments behind these values that Triton does not know to be multiples of 16."""
     history = ancestors(values, lambda value: _alignment_sources(site, value))
-    names = [
-        name
+    unknown = (
+        f"a size or stride of {name.partition(':')[0]}" if ":" in name else name
         for value, name in site.argument_names.items()
         if value in history and "tt.divisibility" not in _attributes(site, value)
-    ]
+    )
+    names = list(dict.fromkeys(unknown))
     return f"{', '.join(names)} {'are' if names[1:] else 'is'} not known to be a multiple of 16" if names else ""
 
 

@@ -43,19 +43,22 @@ def _described(lowered: Lowered, op: Op, label: str) -> SharedTransfer:
         # Alignment in global memory counts too.
         vector = vector[: (max(filter(None, emitted.values()), default=WIDEST) // bits).bit_length() - 1]
     width = bits << len(vector)
-    if any("matrix" in name for name in emitted):
+    # LLVM may give a neighbour's instruction this line too, so the layout must also call for a special one.
+    special = [name for name in emitted if "matrix" in name or "_tr_" in name]
+    names = special if special and (width < 64 or len(special) == len(emitted)) else emitted.keys() - special
+    if any("matrix" in name for name in names):
         # Each 8x8 matrix is one phase: 32 bits from every lane, and rows of 128 bits in memory.
-        is_transposed = any(".trans" in name for name in emitted)
+        is_transposed = any(".trans" in name for name in names)
         in_register = (offsets.registers if is_transposed else vector)[: (32 // bits).bit_length() - 1]
         width, phase = WIDEST, [*in_register, *offsets.lanes]
-    elif any("_tr_" in name for name in emitted):
+    elif any("_tr_" in name for name in names):
         width, phase = 64, [*offsets.registers[: (64 // bits).bit_length() - 1], *offsets.lanes[:5]]
     else:
         lanes = _lanes_in_a_phase(target, width, kind)
         phase = [*vector, *(_xor(offset for n, offset in enumerate(offsets.lanes) if lane >> n & 1) for lane in lanes)]
     ways = _ways(phase, offsets, bits // 8, _banks(target))
     layout = module.aliases[memdesc["layout"]]
-    return SharedTransfer(place_of(module, op), kind, label, tile.shape, layout, width, sorted(emitted), ways)
+    return SharedTransfer(place_of(module, op), kind, label, tile.shape, layout, width, sorted(names), ways)
 
 
 def _vector(offsets: SharedOffsets, most: int) -> list[int]:

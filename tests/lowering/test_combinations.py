@@ -1,0 +1,37 @@
+import os
+from collections import Counter
+
+import pytest
+
+from lowtune.launch.gpu import current_gpu
+from lowtune.workers.process import Failure
+from support.combinations import SHAPES, compile_it, draw, outcomes, run_it
+from support.compiling import ARCHES
+from support.zoo import CASES
+
+
+def kind(outcome):
+    return outcome.kind if isinstance(outcome, Failure) else "ok"
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+def test_any_combination_gives_a_binary_or_a_refusal(arch):
+    # Each target takes every case in another shape.
+    first = ARCHES.index(arch) * len(CASES)
+    results = list(outcomes(compile_it, (draw(first + n, arch) for n in range(len(CASES))), workers=1))
+    assert [result for result in results if kind(result[1]) not in ("ok", "refused")] == []
+    assert sum(kind(outcome) == "ok" for _, outcome in results) >= 12
+
+
+@pytest.mark.gpu
+def test_combinations_agree_with_float64():
+    combinations = (draw(seed, current_gpu().arch) for seed in range(22 * len(CASES) * len(SHAPES)))
+    counts, faults = Counter(), []
+    for combination, outcome in outcomes(run_it, combinations, len(os.sched_getaffinity(0)), seconds=90):
+        counts[kind(outcome)] += 1
+        if kind(outcome) != "refused" and not (kind(outcome) == "ok" and outcome <= 1):
+            faults.append((combination, outcome))
+            print(combination, outcome, flush=True)
+    print(dict(counts))
+    assert not faults
+    assert counts["ok"] >= 1000
