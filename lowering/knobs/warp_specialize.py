@@ -33,7 +33,7 @@ class WarpSpecialize(LoopKnob):
         return [number for number, loop in loops.items() if not any(loop.is_inside(outer) for outer in loops.values())]
 
     def values_for(self, loop: Op, site: Site) -> Sequence[KnobValue]:
-        if any(ATTRIBUTE in op.regions[-1].closer for op in (loop, *loop.walk()) if op.regions):
+        if _is_specialized(loop):
             return ("off",)
         if site.target.arch == "sm90" and "!tt.tensordesc" in site.ttir.kernel.text:
             raise KnobRefused("on Hopper, Triton can split only descriptors that the kernel itself makes")
@@ -49,7 +49,17 @@ class WarpSpecialize(LoopKnob):
 
     def mark(self, loop: Op, value: KnobValue, site: Site) -> None:
         if value == "off":
-            for op in (each for each in (loop, *loop.walk()) if each.name == "scf.for"):
+            for op in _nest(loop):
                 op.set_loop_attribute(ATTRIBUTE, None)
-        elif not any(ATTRIBUTE in op.regions[-1].closer for op in (loop, *loop.walk()) if op.regions):
+        elif any((op.loop_attribute("tt.loop_unroll_factor") or 1) > 1 for op in _nest(loop)):
+            raise KnobRefused("warp_specialize does not apply to an unrolled loop")
+        elif not _is_specialized(loop):
             loop.set_loop_attribute(ATTRIBUTE, "unit")
+
+
+def _nest(loop: Op) -> list[Op]:
+    return [op for op in (loop, *loop.walk()) if op.name == "scf.for"]
+
+
+def _is_specialized(loop: Op) -> bool:
+    return any(ATTRIBUTE in op.regions[0].closer for op in _nest(loop))

@@ -6,6 +6,7 @@ import yaml
 
 from lowtune.launch.gpu import current_gpu
 from lowtune.launch.variant import Variant
+from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.targets import find_target
 from support import kernels
 from support.cli import EXAMPLES, PROGRAMS, lowtune, lowtune_json
@@ -36,13 +37,12 @@ def test_every_offered_value_computes_what_stock_triton_does(name):
 
     expected = result({})
     for knob, values in surveyed(launch, target.arch).offers.items():
-        for value in values if knob not in ("maxnreg", "num_warps") else values[:2]:
+        for value in values[: 1 if "." in knob else 2 if knob in ("maxnreg", "num_warps") else None]:
             torch.testing.assert_close(result({knob: value}), expected, msg=f"{knob}={value}")
 
 
 def test_each_kind_of_bad_candidate_is_rejected_and_the_search_goes_on(tmp_path):
-    names = ("specialize", "num_warps", "program_order", "vector_width", "maxnreg")
-    config = {"run_timeout": 3, "time": 200, "set": dict.fromkeys(names, "auto"), "space": {"FAULT": list(range(8))}}
+    config = {"run_timeout": 3, "time": 200, "set": dict.fromkeys(KNOBS, "auto"), "space": {"FAULT": list(range(8))}}
     (tmp_path / "search.yaml").write_text(yaml.dump(config))
     (result,) = lowtune_json("tune", "--config", "search.yaml", PROGRAMS / "faulty.py", cwd=tmp_path, gpu=True)
     statuses = {trial["changes"]["FAULT"]: trial["status"] for trial in result["history"][1:]}

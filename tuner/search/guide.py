@@ -35,10 +35,12 @@ class Guide:
             for name, values in space.dimensions.items()
             for place, value in enumerate(values)
         }
+        for name in space.wished & space.dimensions.keys():
+            self._effects |= {(name, value): 1 - 2 * NOISE for value in space.dimensions[name][1:]}
         # A move on one argument or loop waits for the same move on the whole kernel.
         scoped = [name for name in space.dimensions if name.partition(".")[0] in space.dimensions.keys() - {name}]
         self._narrower: dict[Move, list[Move]] = {}
-        for name in scoped:
+        for name in (name for name in scoped if name not in space.wished):
             knob = name.partition(".")[0]
             has_siblings = sum(other.startswith(f"{knob}.") for other in scoped) > 1
             for value in space.dimensions[name][1:]:

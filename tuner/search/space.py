@@ -32,6 +32,8 @@ class Space:
     seeds: list[dict[str, Plain]] = field(default_factory=list)
     # If there are any, a point must agree with one of these.
     permitted: list[dict[str, Plain]] = field(default_factory=list)
+    # The names that the user gave. Their values are tried early.
+    wished: frozenset[str] = frozenset()
 
     @property
     def start(self) -> dict[str, Plain]:
@@ -76,12 +78,17 @@ def build_space(subject: Subject, wishes: Wishes) -> Space:
             dimensions[name] = sorted(values, key=lambda value: value != unchanged[name])
             if name in {spelled(subject, each) for each in wishes.pinned}:
                 pinned[name], fixed[name] = dimensions.pop(name)[0], f"set to {values[0]}"
-    wished = {spelled(subject, name) for name in wishes.values}
+    wished = frozenset(spelled(subject, name) for name in wishes.values)
+    for name in [name for name in dimensions if name not in wished and name.partition(".")[0] in wished]:
+        del dimensions[name]
+        fixed[name] = f"follows {name.partition('.')[0]}"
     seeds = [
         {name: config[name] for name in dimensions if config.get(name, ()) in dimensions[name]} for config in authors
     ]
     tiles = [{name: seed[name] for name in seed if name in subject.constexprs and name not in wished} for seed in seeds]
-    return Space(dimensions, fixed, pinned, unchanged, seeds, tiles if subject.manifest.configs_are_tied else [])
+    return Space(
+        dimensions, fixed, pinned, unchanged, seeds, tiles if subject.manifest.configs_are_tied else [], wished
+    )
 
 
 def knob_names(subject: Subject) -> list[str]:
