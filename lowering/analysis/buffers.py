@@ -33,16 +33,23 @@ def find_buffers(site: Site) -> list[Buffer]:
                     buffer.views.add(value)
                     buffer.users += [] if op in buffer.users else [op]
     for buffer in buffers.values():
-        stored = [
-            op.operands[0] for op in buffer.users if op.name in ("ttg.local_alloc", "ttg.local_store") and op.operands
-        ]
-        fillers = [*buffer.users, *(value.owner for value in ancestors(stored, _data_sources))]
-        buffer.arguments = pointer_arguments(site, [address(op) for op in fillers if op.name in LOADS])
+        loads = _loads_into(buffer, [other for other in buffers.values() if other is not buffer])
+        buffer.arguments = pointer_arguments(site, [address(load) for load in loads])
     return list(buffers.values())
 
 
+def _loads_into(buffer: Buffer, others: list[Buffer]) -> list[Op]:
+    """The global loads whose data reaches the buffer, also by way of other buffers."""
+    stores = [op for op in buffer.users if op.name in ("ttg.local_alloc", "ttg.local_store") and op.operands]
+    history = {value.owner for value in ancestors([store.operands[0] for store in stores], _data_sources)}
+    loads = [op for op in (*buffer.users, *history) if op.name in LOADS]
+    for earlier in (other for other in others if history.intersection(other.users)):
+        loads += _loads_into(earlier, [other for other in others if other is not earlier])
+    return loads
+
+
 def _data_sources(value: Value) -> list[Value]:
-    return [] if "dot" in value.owner.name else sources_until_loads(value)
+    return [] if "dot" in value.owner.name or value.owner.name == "ttg.local_load" else sources_until_loads(value)
 
 
 def _viewed(value: Value) -> list[Value]:
