@@ -2,7 +2,7 @@ from lowtune.lowering.explain.explanation import explain
 from lowtune.lowering.internals import specialize
 from lowtune.lowering.ir import Module
 from lowtune.lowering.lower import lower, survey
-from lowtune.lowering.resources import assembly
+from lowtune.lowering.resources import assembly, find_resources
 from lowtune.lowering.site import Site
 from lowtune.lowering.targets import TARGETS
 
@@ -30,3 +30,7 @@ def explained(launch, arch, **settings):
     return explain(
         binary, Site(Module(binary.asm["ttir"]), kernel.signature, kernel.options, target, call.facts), call.knobs
     )
+
+
+def digest(binary, arch):
+    return find_resources(binary, TARGETS[arch]).digest

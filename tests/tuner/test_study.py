@@ -4,6 +4,7 @@ import pytest
 
 from lowtune.lowering.targets import find_target
 from lowtune.search.config import load_config
+from lowtune.search.guide import Guide
 from lowtune.search.space import Space
 from lowtune.search.study import Study
 
@@ -43,3 +44,15 @@ def test_the_authors_configs_come_first_and_tied_ones_are_not_mixed(tmp_path):
     seen = explore(tmp_path, dimensions, lambda _: 1.0, 99, seeds=configs, permitted=configs)
     assert seen[0] == configs[1]
     assert all(("M" in changes) == ("N" in changes) for changes in seen)
+
+
+def test_a_move_on_one_argument_follows_what_it_did_for_the_kernel():
+    names = ("cache", "cache.X", "cache.Y")
+    space = Space({name: ["auto", "idle", "good"] for name in names}, {}, {}, dict.fromkeys(names, "auto"))
+    guide, tried = Guide(space, seed=0), []
+    for _ in range(5):
+        point = guide.propose()
+        tried.append(space.changes(point))
+        guide.learn(point, 0.9 if "good" in point.values() else 1.0)
+    assert tried[1:3] == [{"cache": "idle"}, {"cache": "good"}]
+    assert [set(changes.values()) for changes in tried[3:]] == [{"good"}, {"good"}]
