@@ -5,6 +5,7 @@ import re
 import pytest
 
 from lowtune.lowering.errors import KnobRefused
+from support import kernels
 from support.compiling import AMD, ARCHES, asm, compiled, digest, explained, surveyed
 from support.zoo import make_case
 
@@ -89,7 +90,7 @@ def test_kpack_widens_reads_of_shared_memory():
 
 @pytest.mark.parametrize("arch", AMD)
 def test_ping_pong_sets_priorities(arch):
-    on, off = (asm(launch("matmul"), arch, ping_pong=value, async_copy="off") for value in ("on", "off"))
+    on, off = (asm(kernels.product_launch(), arch, ping_pong=value, async_copy="off") for value in ("on", "off"))
     assert "s_setprio" in on and "s_setprio" not in off
 
 
