@@ -28,6 +28,10 @@ class Knob(ABC):
         """Why the target has no such knob, whatever the kernel."""
         return None
 
+    def lacking_value(self, value: KnobValue, target: Target) -> str | None:
+        """Why the target has the knob but not this value."""
+        return None
+
     @abstractmethod
     def offer(self, site: Site) -> Sequence[KnobValue]:
         """The values worth trying, likeliest first. Raises `KnobRefused` where none is useful or safe."""

@@ -82,6 +82,8 @@ def _steer(knob: Knob, wide: KnobValue, scoped: Mapping[str, KnobValue], site: S
     name = knob.name
     try:
         _offer(knob, site)
+        for reason in filter(None, (knob.lacking_value(value, site.target) for value in (wide, *scoped.values()))):
+            raise KnobRefused(reason)
         if not isinstance(knob, ScopedKnob):
             knob.steer(wide, site, pipeline)
             return

@@ -65,15 +65,21 @@ def reordering_hazard(site: Site) -> str | None:
 
 
 def layout_hazard(site: Site, access: Access) -> str | None:
-    """Why the access must keep its layout when those of other arguments, and of atomics, stay as they are.
+    """Why the access must keep its layout although all loads and stores follow one rule.
 
     Threads are not ordered within a program. Two accesses to one address are in order only while
     their layouts give it to the same thread.
     """
     for other in find_accesses(site):
-        stays = other is not access and other.op.name not in ("tt.load", "tt.store")
-        if stays and (access.writes or other.writes) and may_overlap(site, access, other):
+        if other is access or not (access.writes or other.writes) or not may_overlap(site, access, other):
+            continue
+        if other.op.name not in ("tt.load", "tt.store"):
             return f"an atomic, a descriptor or a callee also touches the storage of {access.label}"
+        if (
+            len({(tile.shape, tile.element) for each in (access, other) for tile in tensor_types(each.op.types)[:1]})
+            > 1
+        ):
+            return f"the kernel writes the storage of {access.label}, and goes through it in tiles of different shapes"
     return None
 
 

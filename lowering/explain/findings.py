@@ -39,6 +39,8 @@ class GlobalAccess:
     coalescing: float | None = None
     segments: int | None = None
     segment_bytes: int | None = None
+    # Indices that are loaded are unknown.
+    assumes_scattered_indices: bool = False
     # AMD only.
     is_buffer_op: bool | None = None
     why_not_buffer: str | None = None
@@ -48,6 +50,7 @@ class GlobalAccess:
         parts = [f"{self.width_bits} bits" if self.width_bits else "", ", ".join(self.instructions)]
         if self.coalescing is not None:
             parts.append(f"{self.coalescing:.0%} coalesced ({self.segments} x {self.segment_bytes} bytes a warp)")
+            parts[-1] += " if its indices are scattered" * self.assumes_scattered_indices
         parts.append(self.why_not_wider)
         if self.why_not_buffer:
             parts.append(f"no buffer op: {self.why_not_buffer}")

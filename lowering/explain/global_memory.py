@@ -11,7 +11,7 @@ from lowtune.lowering.buffer_descriptors import find_descriptors
 from lowtune.lowering.explain.addresses import Addresses, Numbers
 from lowtune.lowering.explain.findings import GlobalAccess, place_of
 from lowtune.lowering.explain.lowered import Lowered
-from lowtune.lowering.explain.reasons import why_not_buffer, why_not_wider
+from lowtune.lowering.explain.reasons import is_gather, unproven_alignment, why_not_buffer, why_not_wider
 from lowtune.lowering.internals import Bases
 from lowtune.lowering.ir_types import bit_width, pointee, tensor_types
 
@@ -41,16 +41,29 @@ def _described(lowered: Lowered, access: Access, addresses: Addresses) -> Global
         return replace(finding, why_not_wider="the copy engine moves the whole tile")
     widths = {bits for bits in emitted.values() if bits}
     if not (tiles := tensor_types(op.types)):
-        return replace(finding, width_bits=max(widths, default=None), why_not_wider="it is a single element")
+        return replace(
+            finding,
+            width_bits=max(widths, default=bit_width(pointee(op.types) or "i64")),
+            why_not_wider="it is a single element",
+        )
     tile = replace(tiles[0], element=pointee(op.types) or tiles[-1].element)
     bases, bits = lowered.algebra.distributed(tile), bit_width(tile.element)
     run = max(_run(bases["register"], axis) for axis in range(len(tile.shape)))
-    # Calls of one helper share its lines, so some instructions may be another access's.
-    if not (width := max((each for each in widths if each <= run * bits), default=min(widths, default=0))):
+    if not widths:
         return replace(finding, why_not_wider="the binary's line table has no instruction for it")
     where = addresses.of(op)
     where = None if where is None else np.broadcast_to(where, tile.shape)
-    finding = replace(finding, width_bits=width, why_not_wider=why_not_wider(lowered, access, tile, width, run, where))
+    # Calls of one helper share its lines, so some instructions may be another access's.
+    possible = sorted(each for each in widths if each <= run * bits) or [min(widths)]
+    is_narrow = len(possible) > 1 and unproven_alignment(lowered, access, tile, where)
+    width = possible[0 if is_narrow else -1]
+    finding = replace(
+        finding,
+        width_bits=width,
+        instructions=sorted(name for name in emitted if emitted[name] == width),
+        why_not_wider=why_not_wider(lowered, access, tile, width, run, where),
+        assumes_scattered_indices=is_gather(lowered, access),
+    )
     if where is None:
         return finding
     size = SEGMENT_BYTES[site.target.vendor]

@@ -11,11 +11,19 @@ import numpy as np
 import triton
 
 from lowtune.lowering.analysis.accesses import Access, find_accesses
-from lowtune.lowering.analysis.dataflow import ATOMICS, address, ancestors, is_loaded, sources_until_loads
+from lowtune.lowering.analysis.dataflow import (
+    ATOMICS,
+    COPIES_TO_SHARED,
+    address,
+    ancestors,
+    depends_on_data,
+    is_loaded,
+    sources_until_loads,
+)
 from lowtune.lowering.explain.addresses import Numbers
 from lowtune.lowering.explain.lowered import Lowered
 from lowtune.lowering.ir import Value
-from lowtune.lowering.ir_types import TensorType, bit_width, pointee
+from lowtune.lowering.ir_types import TensorType, bit_width, pointee, tensor_types
 from lowtune.lowering.knob import AUTO
 from lowtune.lowering.layouts import layout_text
 from lowtune.lowering.site import Site
@@ -28,37 +36,51 @@ def why_not_wider(
 ) -> str:
     """`run` is how many neighbouring elements the layout gives a thread."""
     site, bits = lowered.early, bit_width(tile.element)
-    count, written = max(1, width // bits), _as_written(lowered, access)
-    pointers = [address(each.op) for each in written]
+    count = max(1, width // bits)
+    history = ancestors([address(each.op) for each in _as_written(lowered, access)], sources_until_loads)
     if width >= WIDEST:
         return "no instruction is wider"
     if where is not None and not any(_are_adjacent(where, axis, 2 * count, bits // 8) for axis in range(where.ndim)):
-        is_gather = any(is_loaded(value) and "tensor<" in value.owner.types for value in ancestors(pointers))
-        return "its addresses come from loaded data" if is_gather else f"memory holds its elements in runs of {count}"
+        if is_gather(lowered, access):
+            return "its addresses come from loaded data"
+        if count > 1 and tile.shape[_vector_axis(tile, where)] == count:
+            return f"a row of the tile has only {count} elements"
+        return f"memory holds its elements in runs of {count}"
     if math.prod(tile.shape) <= count * site.options["num_warps"] * site.target.warp_size and run <= count:
         return f"the tile leaves each thread only {count} element{'s' * (count > 1)}"
+    has_vectors = site.target.arch in ("sm90", "sm100", "sm120") and " fadd," in access.op.text and bits < 64
+    if access.op.name in ATOMICS and not has_vectors and width >= 32:
+        return "the hardware has no wider atomic of this kind"
     if isinstance(asked := lowered.setting("vector_width", access.arguments), int) and asked <= width:
         return "vector_width asks for no more"
-    if names := _unaligned(site, pointers):
-        return f"its alignment is unknown: {names}"
-    if names := _unaligned(site, [each.mask for each in written if each.mask]):
-        return f"its mask may change inside a vector: {names}"
-    if run <= count and not layout_text(lowered.late.ttir, tile.layout).startswith("#ttg.blocked"):
+    if 1 < run <= count and not layout_text(lowered.late.ttir, tile.layout).startswith("#ttg.blocked"):
         return f"it keeps a dot's layout, which gives a thread runs of {run}"
-    if access.op.name in ATOMICS:
-        return "Triton has no wider atomic of this kind"
-    if access.op.name.startswith("amdg.buffer_load_to") or "async_copy" in access.op.name:
+    if reason := unproven_alignment(lowered, access, tile, where):
+        return reason
+    if access.op.name in COPIES_TO_SHARED:
         return "the copy is limited by the hardware, or by the swizzle of its buffer"
-    history = ancestors(pointers, sources_until_loads)
     if any(is_loaded(value) for value in history):
         return "its alignment is unknown: a loaded value is part of the address"
-    if any(
-        value.owner.name.startswith(("arith.rem", "arith.div")) and "tensor<" in value.owner.types for value in history
-    ):
+    if any(value.owner.name.startswith(("arith.rem", "arith.div")) and _is_tile(value) for value in history):
         return "Triton cannot see through % or // that the elements are adjacent"
     if run <= count:
         return f"Triton gave it a layout with runs of {run}, as it can prove no more or another access needs that"
     return "Triton cannot prove that a wider vector is aligned, and masked as a whole"
+
+
+def is_gather(lowered: Lowered, access: Access) -> bool:
+    history = ancestors(address(each.op) for each in _as_written(lowered, access))
+    return any(is_loaded(value) and _is_tile(value) for value in history)
+
+
+def unproven_alignment(lowered: Lowered, access: Access, tile: TensorType, where: Numbers | None) -> str | None:
+    site, written = lowered.early, _as_written(lowered, access)
+    if names := _unaligned(site, [address(each.op) for each in written]):
+        return f"its alignment is unknown: {names}"
+    masks = [part for each in written if each.mask for part in _varying_along(each.mask, _vector_axis(tile, where))]
+    if names := _unaligned(site, masks):
+        return f"its mask may change inside a vector: {names}"
+    return "its mask may change inside a vector: it comes from loaded data" if depends_on_data(masks) else None
 
 
 def why_not_buffer(lowered: Lowered, access: Access) -> str:
@@ -89,6 +111,28 @@ def _as_written(lowered: Lowered, access: Access) -> list[Access]:
     """The access before pipelining and pointer splitting changed its operands."""
     positions = lowered.late.ttir.source_positions(access.op)
     return [each for each in find_accesses(lowered.early) if lowered.early.ttir.source_positions(each.op) == positions]
+
+
+def _is_tile(value: Value) -> bool:
+    return "tensor<" in value.owner.types
+
+
+def _vector_axis(tile: TensorType, where: Numbers | None) -> int:
+    axes = range(len(tile.shape))
+    size = bit_width(tile.element) // 8
+    return next((axis for axis in axes if where is not None and _are_adjacent(where, axis, 2, size)), axes[-1])
+
+
+def _varying_along(mask: Value, axis: int) -> list[Value]:
+    """The parts of a mask that may differ between neighbours along the axis."""
+    op = mask.owner
+    if op.name == "tt.expand_dims":
+        new = int(re.findall(r"axis = (\d+)", op.text)[0])
+        return [] if new == axis else _varying_along(op.operands[0], axis - (new < axis))
+    if op.name in ("tt.broadcast", "arith.andi", "arith.ori"):
+        return [part for operand in op.operands for part in _varying_along(operand, axis)]
+    shape = next((tensor.shape for tensor in tensor_types(op.types)), ())
+    return [] if op.name == "tt.splat" or shape[axis : axis + 1] == (1,) else [mask]
 
 
 def _are_adjacent(where: Numbers, axis: int, count: int, size: int) -> bool:

@@ -24,6 +24,9 @@ _WIDE_READ_LANES = {"gfx942": (1, 2, 20), "gfx950": (1, 2, 12, 20)}
 
 
 def shared_transfers(lowered: Lowered) -> Iterator[SharedTransfer]:
+    if lowered.late.options["num_ctas"] > 1:
+        # Triton 3.6 aborts when asked for the layout of a cluster's buffer.
+        return
     labels = {op: " or ".join(sorted(each.arguments)) for each in find_buffers(lowered.late) for op in each.users}
     for op in lowered.late.ttir.find(*KINDS):
         if tensor_types(op.types) and MEMDESC.search(op.text):

@@ -65,7 +65,8 @@ class AsyncCopy(ScopedKnob):
         if loops:
             pipeline.ttir.append(give_stages)
         if site.target.vendor == "nvidia":
-            pipeline.ttgir.append(Rewrite(END, through_registers))
+            # First, so that the other knobs' last edits see the loads.
+            pipeline.ttgir.insert(0, Rewrite(END, through_registers))
         elif choice.wide != AUTO:
             pipeline.amd_switches["use_async_copy"] = choice.wide == "on"
 
@@ -73,6 +74,12 @@ class AsyncCopy(ScopedKnob):
 def _looped_loads(site: Site) -> dict[Access, Op]:
     loads = [access for access in find_accesses(site) if access.is_tiled and access.op.name == "tt.load"]
     return {load: loop for loop in innermost_loops(site.ttir.kernel) for load in loads if load.op.is_inside(loop)}
+
+
+def _cache_attributes(copy: Op) -> str:
+    words = "".join(re.findall(r" (?:cacheModifier|evictionPolicy) = \w+", copy.text))
+    entries = re.findall(r"cachePolicy = #[^>]*>|isVolatile = true", copy.text)
+    return words + (f" {{{', '.join(entries)}}}" if entries else "")
 
 
 def _load_then_store(module: Module, copy: Op) -> None:
@@ -87,7 +94,7 @@ def _load_then_store(module: Module, copy: Op) -> None:
     masking = f", {mask[1]}, {zeros}" if mask else ""
     lines = [
         f"{zeros} = arith.constant dense<{'0' if data.element.startswith('i') else '0.0'}> : {data}",
-        f"{loaded} = tt.load {pointers}{masking} : {tile}",
+        f"{loaded} = tt.load {pointers}{masking}{_cache_attributes(copy)} : {tile}",
         f"ttg.local_store {loaded}, {buffer} : {data} -> !ttg.memdesc{copy.types.partition(' -> ')[2]}",
     ]
     if module.find("ttng.warp_group_dot", "ttng.tc_gen5_mma", "ttng.tc_gen5_mma_scaled"):

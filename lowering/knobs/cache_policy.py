@@ -15,6 +15,7 @@ from lowtune.lowering.ir import Module
 from lowtune.lowering.knob import AUTO, Choice, KnobValue, ScopedKnob
 from lowtune.lowering.pipeline import END, Pipeline, Rewrite
 from lowtune.lowering.site import Site
+from lowtune.lowering.targets import Target
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class CachePolicy(ScopedKnob):
     @abstractmethod
     def policy_for(self, value: str, access: Access, site: Site) -> Policy | None:
         """None where the value is not safe for this access, or means nothing for it."""
+
+    def lacking_value(self, value: KnobValue, target: Target) -> str | None:
+        on_amd = [name for name, policy in self.policies.items() if policy.on_amd]
+        is_missing = target.vendor == "amd" and value in self.policies and value not in on_amd
+        return f"AMD GPUs have no {value}; choose from {', '.join(on_amd)}" if is_missing else None
 
     def scopes(self, site: Site) -> Sequence[str]:
         names = arguments_of(site, (access for access in find_accesses(site) if access.op.name == self.operation))
@@ -74,7 +80,10 @@ class CachePolicy(ScopedKnob):
         def mark(_: Module) -> None:
             for op, policy in chosen.items():
                 head, colon, types = op.text.rpartition(" : ")
-                op.text = f"{head} {cache_policy_text(policy.modifier, policy.eviction)}{colon}{types}"
+                operands, brace, hints = head.partition(" {")
+                marked = f"{operands} {cache_policy_text(policy.modifier, policy.eviction)}{brace}{hints}"
+                # An operation has one dictionary of attributes.
+                op.text = marked.replace("} {", ", ", 1) + colon + types
 
         def unmark_copies(module: Module) -> None:
             """An asynchronous copy has no such qualifiers, and would take the marker at its word."""

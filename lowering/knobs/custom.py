@@ -1,11 +1,13 @@
 """Loads the user's own knobs from the files in `LOWTUNE_KNOBS`."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
 import os
 import re
 import runpy
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -60,8 +62,11 @@ def _load(_variable: str, taken: frozenset[str]) -> dict[str, Knob]:
     for path in dict.fromkeys(knob_files()):
         try:
             digest = hashlib.sha256(path.read_text(encoding="utf-8-sig").encode()).hexdigest()[:16]
-            found = [kind() for kind in runpy.run_path(str(path)).values() if _is_knob(kind)]
-        except Exception as error:
+            # Last, so that the file's neighbours can be imported but hide nothing.
+            sys.path.append(str(path.parent))
+            with contextlib.redirect_stdout(sys.stderr):
+                found = [kind() for kind in dict.fromkeys(filter(_is_knob, runpy.run_path(str(path)).values()))]
+        except (Exception, SystemExit) as error:
             # The user's file may raise anything.
             raise InputError(f"{KNOB_FILES} names {path}, which fails: {type(error).__name__}: {error}") from None
         if not found:

@@ -39,6 +39,8 @@ class LoopUnroll(LoopKnob):
         trips = Evaluator(site).trip_count(loop)
         if trips is not None and trips < 2:
             raise KnobRefused("the loop runs at most once")
+        if trips is not None and around[:-1] and (hazard := pipelining_hazard(site, around[-2])):
+            raise KnobRefused(f"with this loop unrolled Triton may pipeline the one around it, where {hazard}")
         return [factor for factor in (2, 4, 8) if trips is None or factor <= trips]
 
     def steer_each(self, choice: Choice, site: Site, pipeline: Pipeline) -> None:

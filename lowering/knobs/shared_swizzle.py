@@ -12,6 +12,7 @@ from lowtune.lowering.knob import AUTO, Choice, KnobValue, ScopedKnob
 from lowtune.lowering.layouts import layout_field, with_fields
 from lowtune.lowering.pipeline import END, Pipeline, Rewrite
 from lowtune.lowering.site import Site
+from lowtune.lowering.targets import Target
 
 WIDTHS = (32, 64, 128)
 PADS = ("pad8", "pad16", "pad32", "pad64")
@@ -35,6 +36,9 @@ class SharedSwizzle(ScopedKnob):
     def choices(self) -> str:
         return f"{AUTO}, none, {', '.join(map(str, (*WIDTHS, *PADS)))}, VxPxM with powers of two up to 32"
 
+    def lacking_value(self, value: KnobValue, target: Target) -> str | None:
+        return "only AMD GPUs take padding" if value in PADS and target.vendor != "amd" else None
+
     def scopes(self, site: Site) -> Sequence[str]:
         operands = [operand for dot in site.ttir.find(*DOTS) for operand in dot.operands[:2]]
         feeding = {value.owner for value in ancestors(operands, sources_until_loads)}
@@ -49,8 +53,6 @@ class SharedSwizzle(ScopedKnob):
 
     def steer_each(self, choice: Choice, site: Site, pipeline: Pipeline) -> None:
         is_amd = site.target.vendor == "amd"
-        if not is_amd and {choice.wide, *choice.scoped.values()} & set(PADS):
-            raise KnobRefused("only AMD GPUs take padding")
 
         def lay_out(module: Module) -> None:
             buffers = find_buffers(at_stage(site, module))

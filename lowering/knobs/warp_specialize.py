@@ -2,6 +2,7 @@ from collections.abc import Sequence
 
 from lowtune.lowering.analysis.accesses import find_accesses, may_overlap
 from lowtune.lowering.analysis.dataflow import numbered_loops
+from lowtune.lowering.analysis.hazards import programs_wait
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.ir import Op
 from lowtune.lowering.knob import KnobValue
@@ -41,6 +42,8 @@ class WarpSpecialize(LoopKnob):
             raise KnobRefused("on Hopper, Triton specialises only a kernel of 4 warps")
         if site.options["num_ctas"] > 1:
             raise KnobRefused("Triton does not specialise the warps of a cluster")
+        if programs_wait(site):
+            raise KnobRefused("programs wait for each other, and the loading warps would not")
         accesses = find_accesses(site)
         for write in (access for access in accesses if access.writes):
             if any(access.reads and may_overlap(site, access, write) for access in accesses):

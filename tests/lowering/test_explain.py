@@ -82,3 +82,28 @@ def test_every_finding_has_its_line(name, arch):
     assert explanation.accesses and all(each.why_not_wider for each in explanation.accesses)
     assert all(each.source.text and each.source.file.endswith(".py") for each in explanation.accesses)
     assert all(str(each) for each in explanation.findings)
+
+
+@triton.jit
+def fetch(pointer, start):
+    return tl.load(pointer + start + tl.arange(0, 1024))
+
+
+@triton.jit
+def count_both(X, W, Counts, start, rows):
+    total = fetch(X, 0) + fetch(W, start)
+    row, column = tl.arange(0, 16)[:, None], tl.arange(0, 64)[None, :]
+    tl.atomic_add(Counts + row * 64 + column, total.reshape(16, 64).to(tl.int32), row < rows)
+
+
+def test_calls_of_one_helper_are_told_apart_and_an_innocent_mask_is_not_blamed():
+    launch = launch_of(
+        count_both, (1,), torch.zeros(2048), torch.zeros(2048), torch.zeros(1024, dtype=torch.int32), 3, 7
+    )
+    found = {each.argument: each for each in explained(launch, "sm90").accesses}
+    assert (found["X"].width_bits, found["W"].width_bits) == (128, 32)
+    assert "start" in found["W"].why_not_wider and "no wider atomic" in found["Counts"].why_not_wider
+
+
+def test_a_cluster_is_explained():
+    assert explained(make_case("matmul").launch, "sm90", num_ctas=2).accesses

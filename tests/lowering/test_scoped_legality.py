@@ -88,3 +88,54 @@ def test_async_copy_does_not_pipeline_a_loop_that_reads_its_own_stores():
 def test_a_cluster_is_refused_for_atomics_and_reductions():
     assert "not ordered" in surveyed(make_case("split_matmul").launch).refusals["num_ctas"]
     assert "num_ctas" in surveyed(make_case("attention").launch).refusals
+
+
+@triton.jit
+def clear_flat_then_add(X, Out):
+    tl.store(Out + tl.arange(0, 4096), 0.0)
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    tl.store(Out + at, tl.load(Out + at) + tl.load(X + at))
+
+
+def test_storage_that_is_read_back_in_another_shape_keeps_its_layouts():
+    launch = launch_of(clear_flat_then_add, (1,), torch.zeros(4096), torch.zeros(4096))
+    assert "different shapes" in surveyed(launch).refusals["warp_layout.Out"]
+    stock, steered = (explained(launch, "sm90", **knobs).accesses for knobs in ({}, {"warp_layout": "lanes1"}))
+    assert [each.argument for each in steered if each not in stock] == ["X"]
+
+
+@triton.jit
+def recur(States, Weights, steps):
+    row, column = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+    inner = tl.arange(0, 32)
+    for step in range(steps):
+        total = tl.zeros((64, 64), tl.float32)
+        for done in range(0, 64, 32):
+            state = tl.load(States + step * 4096 + row * 64 + done + inner[None, :])
+            total = tl.dot(state, tl.load(Weights + (done + inner[:, None]) * 64 + column), total)
+        tl.store(States + (step + 1) * 4096 + row * 64 + column, total)
+
+
+def test_unrolling_does_not_hand_a_recurrence_to_the_pipeliner():
+    launch = launch_of(recur, (1,), torch.zeros(9, 64, 64, dtype=torch.half), torch.zeros(64, 64, dtype=torch.half), 8)
+    assert "the one around it" in surveyed(launch).refusals["loop_unroll"]
+
+
+@triton.jit
+def hinted_sum(Starts, X, Y, Out, n):
+    at, total = tl.multiple_of(tl.load(Starts), 16) + tl.arange(0, 512), tl.zeros((512,), tl.float32)
+    for done in tl.range(0, n, 512, num_stages=3):
+        total += tl.load(X + done + at, cache_modifier=".cg") + tl.load(Y + done + at)
+    tl.store(Out + at, total)
+
+
+def test_policies_survive_hints_and_a_copy_turned_into_a_load():
+    launch = launch_of(
+        hinted_sum, (1,), torch.zeros(1, dtype=torch.int32), *(torch.zeros(4096) for _ in range(3)), 4096
+    )
+    found = explained(launch, "sm90", async_copy="off", load_cache="no_allocate").accesses
+    assert {each.argument: each.instructions for each in found if each.kind == "load"} == {
+        "Starts": ["ld.global.L1::no_allocate.b32"],
+        "X": ["ld.global.cg.v4.b32"],
+        "Y": ["ld.global.L1::no_allocate.v4.b32"],
+    }

@@ -55,6 +55,8 @@ def test_lower_shows_the_difference_from_stock(home):
     ("setting", "message"),
     [
         ("load_cache.Z=cg", "choose from load_cache."),
+        ("load_cache.Z=auto", "choose from load_cache."),
+        ("shared_swizzle=pad16", "only AMD GPUs take padding"),
         ("loop_stages.7=2", "choose from loop_stages.1"),
         ("maxnreg.X=64", "for the whole kernel"),
         ("load_cache.X=fast", "choose from auto, "),
@@ -90,6 +92,7 @@ def test_a_rejected_or_crashing_rewrite_is_a_failed_candidate(home):
     ("text", "message"),
     [
         (None, "FileNotFoundError"),
+        ("raise SystemExit(0)\n", "SystemExit"),
         ("x = 1\n", "no subclass of lowtune.Knob"),
         (BROKEN.replace('"damage"', '"maxnreg"'), "already a knob named maxnreg"),
         (BROKEN.replace('"crash"', "1.5"), "`values` must list"),
@@ -99,3 +102,14 @@ def test_a_bad_knob_file_is_bad_input(tmp_path, home, text, message):
     if text:
         (tmp_path / "bad.py").write_text(text)
     assert message in lowtune("knobs", home / "saved", cwd=tmp_path, code=2, env={"LOWTUNE_KNOBS": "bad.py"}).stderr
+
+
+@pytest.mark.parametrize("name", ["warp_specialize", "WARP_SPECIALIZE"])
+def test_a_constexpr_with_a_knobs_name_is_the_constexpr(tmp_path, name):
+    (tmp_path / "named.py").write_text(
+        "import torch, triton, triton.language as tl\n"
+        f"@triton.jit\ndef fill(X, {name}: tl.constexpr):\n    tl.store(X, {name})\n"
+        "fill[(1,)](torch.zeros(1), 0)\n"
+    )
+    (launch,) = lowtune_json("lower", "--target", "mi300x", "--set", f"{name}=7", "named.py", cwd=tmp_path)
+    assert launch["changes"] == {name: 7}

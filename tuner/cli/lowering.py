@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from lowtune.cli.explanation import explanation_text
-from lowtune.cli.output import print_json
+from lowtune.cli.output import print_json, warn
 from lowtune.cli.request import Request
 from lowtune.cli.subjects import prepare
 from lowtune.files import unknown
 from lowtune.launch.settings import Settings, show
 from lowtune.lowering.errors import InputError, LowtuneError
+from lowtune.lowering.explain.explanation import Explanation
 from lowtune.search.subject import BASELINE_SECONDS, Subject, expect
-from lowtune.workers.compiling import emit_job, explain_job
+from lowtune.workers.compiling import compile_job, emit_job, explain_job
 from lowtune.workers.crew import Crew
 from lowtune.workers.process import Failure, Worker
 
@@ -54,7 +55,17 @@ def _lowered(subject: Subject, changes: Settings, emit: str | None, worker: Work
     found: dict[str, Any] = {"kernel": subject.name, "target": subject.target.arch, "config": subject.settings(changes)}
     if emit:
         return found | {"text": work(emit_job, changes, emit.lower())}
-    steered, stock = work(explain_job, changes), work(explain_job, {})
+
+    def explained(changes: Settings) -> Any:
+        resources = work(compile_job, changes).resources
+        outcome = worker.call(explain_job, subject.job(changes), seconds=BASELINE_SECONDS)
+        if isinstance(outcome, Failure):
+            warn(f"{subject.name} compiles, but its lines cannot be explained: {outcome.message}")
+            return Explanation(None, resources, 0, [], [], [], [])
+        return outcome
+
+    steered = explained(changes)
+    stock = explained({}) if changes else steered
     added, removed = steered.findings_not_in(stock), stock.findings_not_in(steered)
     return (
         found

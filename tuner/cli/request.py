@@ -14,7 +14,6 @@ from lowtune.cli.output import warn
 from lowtune.files import unknown
 from lowtune.launch.gpu import Gpu, current_gpu
 from lowtune.lowering.errors import InputError
-from lowtune.lowering.knob import AUTO
 from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_knob
 from lowtune.lowering.targets import Target, find_target
 from lowtune.search.config import SearchConfig, load_config
@@ -50,8 +49,9 @@ class Request:
         gpu = current_gpu()
         target = find_target(target_name if target_name is not None else gpu.arch if gpu else "h100")
         config = load_config(configs or (), target, **flags)
+        # A broken file of the user's own knobs should fail before their program runs.
+        all_knobs()
         wishes = _wishes(config, sets or (), spaces or ())
-        _check_knobs(wishes, target)
         is_folder = Path(source[0]).is_dir() and len(source) == 1
         if source[0].endswith(".py") and (flag := next((word for word in source if word in _OWN_FLAGS), None)):
             warn(f"{flag} comes after {source[0]}, so it goes to that script; lowtune's own flags go before it")
@@ -119,13 +119,3 @@ def _assignments(flag: str, words: Sequence[str]) -> dict[str, str]:
         if found.setdefault(name, value) != value:
             raise InputError(f"{flag} gives {name} twice, as {found[name]} and as {value}")
     return found
-
-
-def _check_knobs(wishes: Wishes, target: Target) -> None:
-    present = ", ".join(name for name, knob in all_knobs().items() if not knob.lacking(target))
-    for name, written in wishes.values.items():
-        if (knob := find_knob(name)) is None:
-            if (head := name.partition(".")[0].lower()) in all_knobs() and not find_knob(with_folded_knob(name)):
-                raise InputError(f"{name} names no knob; {head} alone sets it for the whole kernel")
-        elif [knob.parse(value) for value in written] != [AUTO] and (reason := knob.lacking(target)):
-            raise InputError(f"{target.arch} has no {knob.name}: {reason}. Its knobs are {present}")

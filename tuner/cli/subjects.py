@@ -32,10 +32,38 @@ def prepare(request: Request, captures: Sequence[Capture], crew: Crew) -> Iterat
         return subject, build_space(subject, request.wishes)
 
     if request.wishes.values:
+        # A kernel's own argument may have a knob's name.
+        _check_knobs(request, {name for capture in captures for name in _parameters(capture)})
         _check_wishes(request, (each[0] for each in map(prepared, captures) if not isinstance(each, str)))
     if request.wishes.pinned and not request.wishes.values.keys() - request.wishes.pinned:
         _check_compiles(request, (each for each in map(prepared, captures) if not isinstance(each, str)), crew)
     return ((capture, prepared(capture)) for capture in captures)
+
+
+def _parameters(capture: Capture) -> list[str]:
+    try:
+        return list(capture.launch_on_host().kernel.arg_names)
+    except InputError:
+        raise
+    except LowtuneError:
+        # `prepare` reports it.
+        return []
+
+
+def _check_knobs(request: Request, parameters: set[str]) -> None:
+    target = request.target
+    present = ", ".join(name for name, knob in all_knobs().items() if not knob.lacking(target))
+    for name, written in request.wishes.values.items():
+        head = name.partition(".")[0].lower()
+        if name in parameters or head not in all_knobs() or (name != head and head in map(str.lower, parameters)):
+            continue
+        if (knob := find_knob(with_folded_knob(name))) is None:
+            raise InputError(f"{name} names no knob; {head} alone sets it for the whole kernel")
+        values = [knob.parse(value) for value in written]
+        if values != [AUTO] and (reason := knob.lacking(target)):
+            raise InputError(f"{target.arch} has no {knob.name}: {reason}. Its knobs are {present}")
+        for reason in filter(None, (knob.lacking_value(value, target) for value in values)):
+            raise InputError(f"{name} on {target.arch}: {reason}")
 
 
 def _check_compiles(request: Request, launches: Iterator[Prepared], crew: Crew) -> None:
@@ -59,7 +87,9 @@ def _check_wishes(request: Request, subjects: Iterator[Subject]) -> None:
     """A wish must suit at least one kernel. The others are tuned without it."""
     known = {name: None for name, knob in all_knobs().items() if not knob.lacking(request.target)}
     wishes = request.wishes.values
-    wanted = [name for name in wishes if not find_knob(with_folded_knob(name)) or wishes[name] != [AUTO]]
+    wanted = [
+        name for name in wishes if name.lower() not in all_knobs() or [str(v).lower() for v in wishes[name]] != [AUTO]
+    ]
     refusals: dict[str, dict[str, str | None]] = {name: {} for name in wanted}
     is_empty = True
     for subject in subjects:

@@ -1,5 +1,6 @@
 """What is searched for one launch, and the reason for each thing that is not."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -70,6 +71,9 @@ def build_space(subject: Subject, wishes: Wishes) -> Space:
             fixed[name] = subject.survey.refusals[name]
     dimensions = {name: _distinct([unchanged[name], *values]) for name, values in offers.items()}
     pinned = {}
+    for name, count in Counter(spelled(subject, name) for name in wishes.values).items():
+        if count > 1:
+            raise InputError(f"{name} is given twice, in different letter case")
     for name, written in wishes.values.items():
         if wish_refusal(subject, name) is None:
             name = spelled(subject, name)
