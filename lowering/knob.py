@@ -32,6 +32,10 @@ class Knob(ABC):
         """Why the target has the knob but not this value."""
         return None
 
+    def withheld(self, value: KnobValue, target: Target) -> str | None:
+        """Why an offered value is searched only if the user names it."""
+        return None
+
     @abstractmethod
     def offer(self, site: Site) -> Sequence[KnobValue]:
         """The values worth trying, likeliest first. Raises `KnobRefused` where none is useful or safe."""

@@ -46,6 +46,10 @@ class CachePolicy(ScopedKnob):
         is_missing = target.vendor == "amd" and value in self.policies and value not in on_amd
         return f"AMD GPUs have no {value}; choose from {', '.join(on_amd)}" if is_missing else None
 
+    def withheld(self, value: KnobValue, target: Target) -> str | None:
+        # On an H100, the lines that it left moved the baseline's later times by up to 4%.
+        return "evict_last keeps lines in L2 from one timing to the next" if value == "evict_last" else None
+
     def scopes(self, site: Site) -> Sequence[str]:
         names = arguments_of(site, (access for access in find_accesses(site) if access.op.name == self.operation))
         if not names:
@@ -121,7 +125,7 @@ class LoadCache(CachePolicy):
     """The cache policy of loads.
 
     `evict_first` and `evict_last` rank lines in L1 and L2, and `l1_evict_last` in L1 alone.
-    `two_pass` keeps an argument's lines until its last load. `cg` and `no_allocate` keep lines out
+    `two_pass` keeps an argument's lines in L1, and lets its last load evict them. `cg` and `no_allocate` keep lines out
     of L1. `prefetch` has L2 fetch 256 bytes at a time. `read_only` takes the non-coherent path.
     `normal` exempts an argument from the kernel-wide value. AMD has only `cg`.
     """
@@ -146,7 +150,7 @@ class LoadCache(CachePolicy):
             loads = [each for each in accesses if each.op.name == "tt.load" and each.arguments == access.arguments]
             if len(loads) == 1:
                 return None
-            value = "evict_first" if access is loads[-1] else "evict_last"
+            value = "evict_first" if access is loads[-1] else "l1_evict_last"
         if value == "read_only":
             # A kernel that synchronises may read what another kernel, or another GPU, is writing.
             signals = site.ttir.find(*ATOMICS, "tt.elementwise_inline_asm") or site.options.get("launch_pdl")

@@ -22,6 +22,9 @@ class WarpSpecialize(LoopKnob):
     def lacking(self, target: Target) -> str | None:
         return None if target.arch in ("sm90", "sm100") else "Triton specialises warps only on sm90 and sm100"
 
+    def withheld(self, value: KnobValue, target: Target) -> str | None:
+        return "on has given a wrong result on Hopper" if (value, target.arch) == ("on", "sm90") else None
+
     def scopes(self, site: Site) -> Sequence[str]:
         loops = {
             number: loop

@@ -1,3 +1,4 @@
+import itertools
 import os
 from collections import Counter
 
@@ -5,7 +6,7 @@ import pytest
 
 from lowtune.launch.gpu import current_gpu
 from lowtune.workers.process import Failure
-from support.combinations import SHAPES, compile_it, draw, outcomes, run_it
+from support.combinations import SHAPES, Combination, compile_it, draw, outcomes, run_it
 from support.compiling import ARCHES
 from support.zoo import CASES
 
@@ -35,3 +36,15 @@ def test_combinations_agree_with_float64():
     print(dict(counts))
     assert not faults
     assert counts["ok"] >= 1000
+
+
+@pytest.mark.gpu
+def test_specialised_warps_agree_with_float64():
+    others = itertools.product((3, 6), ("auto", 0), ("auto", "grouped_reversed"))
+    names = ("warp_specialize", "num_stages", "register_level", "program_order")
+    settings = [dict(zip(names, ("on", *values), strict=True)) for values in others]
+    combinations = [
+        Combination("own_descriptors", shape, current_gpu().arch, each) for each in settings for shape in SHAPES
+    ]
+    results = outcomes(run_it, combinations, workers=4, seconds=60)
+    assert [(each, outcome) for each, outcome in results if kind(outcome) != "ok" or outcome > 1] == []

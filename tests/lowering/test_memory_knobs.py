@@ -73,7 +73,7 @@ def test_an_argument_overrides_the_kernels_policy_in_any_letter_case():
 
 def test_two_pass_keeps_a_row_for_its_second_reading():
     text = asm(make_case("two_passes").launch, "sm90", load_cache="two_pass")
-    assert list(dict.fromkeys(re.findall(r"ld\.global\.L1::(\w+)", text))) == ["evict_last", "evict_first"]
+    assert list(dict.fromkeys(re.findall(r"ld\.global\.L1::(\w+\.\w+)", text))) == ["evict_last.v4", "evict_first.L2"]
 
 
 def test_a_qualifiers_marker_does_not_reach_an_asynchronous_copy():

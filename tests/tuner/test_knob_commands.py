@@ -38,8 +38,17 @@ def test_the_table_in_the_docs_is_current():
 def test_knobs_lists_arguments_and_loops(home):
     (launch,) = lowtune_json("knobs", "saved", cwd=home)
     knobs = {knob["name"]: knob for knob in launch["knobs"]}
-    assert "evict_last" in knobs["load_cache.X"]["values"]
+    assert "evict_first" in knobs["load_cache.X"]["values"]
     assert knobs["loop_stages.1"]["note"].startswith("the loop at line ")
+
+
+def test_a_value_that_disturbs_timing_is_searched_only_when_named(home):
+    def values(*words):
+        (launch,) = lowtune_json("knobs", *words, "saved", cwd=home)
+        return next(knob["values"] for knob in launch["knobs"] if knob["name"] == "load_cache")
+
+    assert "evict_last" not in values()
+    assert values("--space", "load_cache=auto,evict_last") == ["auto", "evict_last"]
 
 
 def test_lower_shows_the_difference_from_stock(home):

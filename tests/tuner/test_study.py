@@ -56,3 +56,23 @@ def test_a_move_on_one_argument_follows_what_it_did_for_the_kernel():
         guide.learn(point, 0.9 if "good" in point.values() else 1.0)
     assert tried[1:3] == [{"cache": "idle"}, {"cache": "good"}]
     assert [set(changes.values()) for changes in tried[3:]] == [{"good"}, {"good"}]
+
+
+def test_a_neutral_move_is_tried_on_the_new_best_before_more_values_of_a_losing_knob():
+    dimensions = {"neutral": [0, 1], "losing": [0, 1, 2, 3], "winning": [0, 1]}
+    space = Space(dimensions, {}, {}, dict.fromkeys(dimensions, 0))
+    guide, tried = Guide(space, seed=0), []
+    for _ in range(5):
+        point = guide.propose()
+        tried.append(space.changes(point))
+        guide.learn(point, (1 + point["neutral"] / 200) * (1 + point["losing"]) * (1 - point["winning"] / 10))
+    assert tried[-1] == {"neutral": 1, "winning": 1}
+
+
+def test_a_move_whose_result_is_awaited_is_not_proposed_again():
+    dimensions = {"slow": [0, 1], "quick": [0, 1], "other": [0, 1]}
+    guide = Guide(Space(dimensions, {}, {}, dict.fromkeys(dimensions, 0)), seed=0)
+    start, _, quick = (guide.propose() for _ in range(3))
+    guide.learn(start, 1.0)
+    guide.learn(quick, 0.5)
+    assert guide.propose() == {"slow": 0, "quick": 1, "other": 1}

@@ -35,6 +35,7 @@ class Guide:
             for name, values in space.dimensions.items()
             for place, value in enumerate(values)
         }
+        self._untried, self._under_way = set(self._effects), set[Move]()
         for name in space.wished & space.dimensions.keys():
             self._effects |= {(name, value): 1 - 2 * NOISE for value in space.dimensions[name][1:]}
         # A move on one argument or loop waits for the same move on the whole kernel.
@@ -55,6 +56,8 @@ class Guide:
                 self._proposed.add(_key(point))
                 if move is not None:
                     self._origins[_key(point)] = move, _key(self._best)
+                    self._untried.discard(move)
+                    self._under_way.add(move)
                 return point
         return None
 
@@ -64,7 +67,13 @@ class Guide:
         self._costs[key] = cost
         if key in self._origins:
             move, origin = self._origins[key]
-            self._effects[move] = cost / self._costs.get(origin, 1.0)
+            effect = cost / self._costs.get(origin, 1.0)
+            # Moves with no clear effect tie, and then go in the order of the knobs.
+            self._effects[move] = 1.0 if abs(effect - 1) <= NOISE else effect
+            self._under_way.discard(move)
+            if effect >= CLEAR_LOSS and move[0] not in self._space.wished:
+                for sibling in (each for each in self._untried if each[0] == move[0]):
+                    self._effects[sibling] = max(self._effects[sibling], 1 + NOISE)
             for narrower in self._narrower.pop(move, []):
                 self._effects[narrower] = _inherited(self._effects[move])
         if cost < self._best_cost * (1 - NOISE):
@@ -77,7 +86,7 @@ class Guide:
             move for move in sorted(self._effects, key=self._effects.__getitem__) if move not in self._best.items()
         ]
         for name, value in moves:
-            if self._effects[name, value] < CLEAR_LOSS:
+            if self._effects[name, value] < CLEAR_LOSS and (name, value) not in self._under_way:
                 yield self._best | {name: value}, (name, value)
         # Some gains need two changes at once, such as narrower vectors under a register cap.
         if len(moves) > 1 and self._random.random() < 0.7:

@@ -65,8 +65,11 @@ def build_space(subject: Subject, wishes: Wishes) -> Space:
         is_set = knob.is_option and subject.current.get(name)
         unchanged[name] = subject.current[name] if is_set else AUTO
         listed = [] if knob.lacking(subject.target) else [config[name] for config in authors if name in config]
-        if name in subject.survey.offers or len(set(listed)) > 1:
-            offers[name] = [*subject.survey.offers.get(name, ()), *listed]
+        offered = {value: knob.withheld(value, subject.target) for value in subject.survey.offers.get(name, ())}
+        if offered and all(offered.values()):
+            fixed[name] = f"{next(iter(offered.values()))}; name it with --space to search it"
+        elif name in subject.survey.offers or len(set(listed)) > 1:
+            offers[name] = [*(value for value, reason in offered.items() if not reason), *listed]
         else:
             fixed[name] = subject.survey.refusals[name]
     dimensions = {name: _distinct([unchanged[name], *values]) for name, values in offers.items()}
