@@ -76,6 +76,17 @@ def depends_on_data(values: Iterable[Value]) -> bool:
     return any(is_loaded(value) for value in ancestors(values))
 
 
+def call_bindings(module: Module, call: Op) -> dict[Value, Value]:
+    """The callee's parameters, each with what this call passes."""
+    symbol = call.text.partition("@")[2].partition("(%")[0]
+    callees = [function for function in module.find("tt.func") if f"@{symbol}(" in function.text]
+    return {
+        each: operand
+        for callee in callees
+        for each, operand in zip(callee.regions[0].arguments, call.operands, strict=False)
+    }
+
+
 def numbered_loops(module: Module) -> dict[str, Op]:
     """The kernel's `for` loops, counted from 1 in the order in which they start."""
     loops = (op for op in module.kernel.walk() if op.name == "scf.for")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtune.lowering.analysis.dataflow import address, is_loaded, sources
+from lowtune.lowering.analysis.dataflow import address, call_bindings, is_loaded, sources
 from lowtune.lowering.ir import Op, Value
 from lowtune.lowering.ir_types import bit_width, pointee, tensor_types
 from lowtune.lowering.site import Site
@@ -59,7 +59,12 @@ class Addresses:
         return self._known.get(value)
 
     def _evaluate(self, op: Op) -> None:
-        if len(op.results) == 1 and not op.regions:
+        if op.name == "tt.call":
+            bindings = call_bindings(self._site.ttir, op)
+            self._known |= {parameter: self._get(operand) for parameter, operand in bindings.items()}
+            for inner in (inner for parameter in list(bindings)[:1] for inner in parameter.owner.walk()):
+                self._evaluate(inner)
+        elif len(op.results) == 1 and not op.regions:
             shape = next((tensor.shape for tensor in reversed(tensor_types(op.types))), ())
             numbers = self._result(op, shape)
             self._known[op.results[0]] = None if numbers is None else np.broadcast_to(numbers, shape).astype(np.int64)

@@ -20,6 +20,7 @@ from lowtune.lowering.explain.findings import (
 )
 from lowtune.lowering.explain.global_memory import global_accesses
 from lowtune.lowering.explain.lowered import Lowered
+from lowtune.lowering.explain.scratch import scratch_transfers
 from lowtune.lowering.explain.shared_memory import shared_transfers
 from lowtune.lowering.ir import Module, Op
 from lowtune.lowering.ir_types import tensor_types
@@ -62,7 +63,7 @@ def explain(compiled: Any, site: Site, knobs: Mapping[str, KnobValue]) -> Explan
         resources=find_resources(compiled, site.target),
         scratch_bytes=getattr(compiled.metadata, "global_scratch_size", 0) or 0,
         accesses=_distinct(global_accesses(lowered)),
-        transfers=_distinct(shared_transfers(lowered)),
+        transfers=_distinct([*shared_transfers(lowered), *scratch_transfers(lowered)]),
         conversions=_distinct(_conversion(lowered, op) for op in ttgir.find("ttg.convert_layout")),
         partitions=list(_partitions(lowered)),
     )

@@ -70,13 +70,14 @@ class SharedTransfer:
     width_bits: int
     instructions: list[str]
     # Passes over the banks that each phase of an instruction takes; 1 is free of conflicts.
-    bank_ways: int
+    # None where the addresses are not known.
+    bank_ways: int | None
 
     def __str__(self) -> str:
-        conflicts = "no bank conflict" if self.bank_ways == 1 else f"{self.bank_ways}-way bank conflicts"
+        conflicts = {None: "", 1: "no bank conflict"}.get(self.bank_ways, f"{self.bank_ways}-way bank conflicts")
         parts = [f"{self.width_bits} bits", ", ".join(self.instructions), conflicts]
         layout = re.sub(r"#ttg\.|, (order|offset|transposed) = .*| \{(order|offset) = .*", "", self.layout)
-        layout = re.sub(r"<\W?", " (", layout, count=1).replace(" = ", " ").rstrip("]") + ")"
+        layout = re.sub(r"<\W?", " (", layout, count=1).replace(" = ", " ").rstrip("]") + ")" * ("<" in layout)
         return (
             f"shared {self.kind} of {self.argument} {_shape(self.shape)} in {layout}: {'; '.join(filter(None, parts))}"
         )
@@ -91,7 +92,7 @@ class Conversion:
     after: str
     # free, shuffles or shared memory.
     by: str
-    # Those that go to shared memory and back, each with its width in bits. Triton picks that swizzle itself.
+    # Those that go to shared memory and back, each with its width in bits.
     instructions: dict[str, int | None]
 
     def __str__(self) -> str:

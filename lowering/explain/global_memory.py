@@ -5,15 +5,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from lowtune.lowering.analysis.accesses import OPAQUE, Access, find_accesses
-from lowtune.lowering.analysis.dataflow import ATOMICS, COPIES_TO_SHARED, LOADS, STORES
+from lowtune.lowering.analysis.accesses import OPAQUE, Access, find_accesses, pointer_arguments
+from lowtune.lowering.analysis.dataflow import (
+    ATOMICS,
+    COPIES_TO_SHARED,
+    LOADS,
+    STORES,
+    address,
+    ancestors,
+    call_bindings,
+    sources_until_loads,
+)
 from lowtune.lowering.buffer_descriptors import find_descriptors
 from lowtune.lowering.explain.addresses import Addresses, Numbers
 from lowtune.lowering.explain.findings import GlobalAccess, place_of
 from lowtune.lowering.explain.lowered import Lowered
 from lowtune.lowering.explain.reasons import is_gather, unproven_alignment, why_not_buffer, why_not_wider
 from lowtune.lowering.internals import Bases
+from lowtune.lowering.ir import Op
 from lowtune.lowering.ir_types import bit_width, pointee, tensor_types
+from lowtune.lowering.site import Site
 
 # The least that a request moves between L1 and L2.
 SEGMENT_BYTES = {"nvidia": 32, "amd": 64}
@@ -24,10 +35,19 @@ def global_accesses(lowered: Lowered) -> Iterator[GlobalAccess]:
     addresses = Addresses(site)
     accesses = [access for access in find_accesses(site) if access.op.name not in OPAQUE]
     in_callees = [op for op in site.ttir.find(*LOADS, *STORES, *ATOMICS) if not op.is_inside(site.ttir.kernel)]
-    accesses += [Access(op, frozenset(), op.name not in STORES, op.name not in LOADS) for op in in_callees]
+    accesses += [
+        Access(op, _callers_arguments(site, op), op.name not in STORES, op.name not in LOADS) for op in in_callees
+    ]
     for access in accesses:
         finding = _described(lowered, access, addresses)
         yield _with_buffer_facts(finding, lowered, access) if site.target.vendor == "amd" else finding
+
+
+def _callers_arguments(site: Site, op: Op) -> frozenset[str]:
+    """The kernel's arguments behind an access in a `noinline` function that the kernel calls."""
+    history = ancestors([address(op)], sources_until_loads)
+    bindings = [binding for call in site.ttir.find("tt.call") for binding in call_bindings(site.ttir, call).items()]
+    return pointer_arguments(site, [operand for parameter, operand in bindings if parameter in history])
 
 
 def _described(lowered: Lowered, access: Access, addresses: Addresses) -> GlobalAccess:
@@ -35,8 +55,7 @@ def _described(lowered: Lowered, access: Access, addresses: Addresses) -> Global
     kind = "atomic" if op.name in ATOMICS else "load" if access.reads else "store"
     is_bulk = "tma" in op.name or "descriptor" in op.name
     emitted = lowered.emitted.of(op, "copy" if is_bulk or op.name in COPIES_TO_SHARED else kind)
-    label = access.label if op.is_inside(site.ttir.kernel) else "a callee's pointer"
-    finding = GlobalAccess(place_of(site.ttir, op), kind, label, None, sorted(emitted), "")
+    finding = GlobalAccess(place_of(site.ttir, op), kind, access.label, None, sorted(emitted), "")
     if is_bulk:
         return replace(finding, why_not_wider="the copy engine moves the whole tile")
     widths = {bits for bits in emitted.values() if bits}

@@ -2,30 +2,26 @@
 
 import functools
 import operator
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from lowtune.lowering.analysis.buffers import MEMDESC, find_buffers
 from lowtune.lowering.analysis.dataflow import COPIES_TO_SHARED
+from lowtune.lowering.explain import banks
+from lowtune.lowering.explain.banks import WIDEST
 from lowtune.lowering.explain.findings import SharedTransfer, place_of
 from lowtune.lowering.explain.lowered import Lowered
 from lowtune.lowering.internals import SharedOffsets
 from lowtune.lowering.ir import Op
 from lowtune.lowering.ir_types import bit_width, tensor_types
-from lowtune.lowering.targets import Target
 
 KINDS = {"ttg.local_load": "load", "ttg.local_store": "store", "ttg.local_alloc": "store"}
 KINDS |= dict.fromkeys(COPIES_TO_SHARED, "copy")
-BANK_BYTES = 4
-WIDEST = 128
-# The lanes that a 128-bit read serves together, as generators under xor. From AMD's Composable Kernel docs.
-_WIDE_READ_LANES = {"gfx942": (1, 2, 20), "gfx950": (1, 2, 12, 20)}
 
 
 def shared_transfers(lowered: Lowered) -> Iterator[SharedTransfer]:
     if lowered.late.options["num_ctas"] > 1:
-        # Triton 3.6 aborts when asked for the layout of a cluster's buffer.
+        # Triton 3.6 aborts when asked for the layout of a cluster's buffer. `scratch` covers those.
         return
     labels = {op: " or ".join(sorted(each.arguments)) for each in find_buffers(lowered.late) for op in each.users}
     for op in lowered.late.ttir.find(*KINDS):
@@ -57,9 +53,10 @@ def _described(lowered: Lowered, op: Op, label: str) -> SharedTransfer:
     elif any("_tr_" in name for name in names):
         width, phase = 64, [*offsets.registers[: (64 // bits).bit_length() - 1], *offsets.lanes[:5]]
     else:
-        lanes = _lanes_in_a_phase(target, width, kind)
+        lanes = banks.phase_generators(target, width, kind)
         phase = [*vector, *(_xor(offset for n, offset in enumerate(offsets.lanes) if lane >> n & 1) for lane in lanes)]
-    ways = _ways(phase, offsets, bits // 8, _banks(target))
+    padded = (each + sum(each // interval * pad for interval, pad in offsets.padding) for each in banks.span(phase))
+    ways = banks.ways((element * bits // 8 for element in padded), bits // 8, target)
     layout = module.aliases[memdesc["layout"]]
     return SharedTransfer(place_of(module, op), kind, label, tile.shape, layout, width, sorted(names), ways)
 
@@ -74,28 +71,6 @@ def _vector(offsets: SharedOffsets, most: int) -> list[int]:
             break
         vector.append(step)
     return vector
-
-
-def _banks(target: Target) -> int:
-    return 64 if target.arch == "gfx950" else 32
-
-
-def _lanes_in_a_phase(target: Target, width: int, kind: str) -> tuple[int, ...]:
-    """A phase serves as many lanes as fill the banks once."""
-    if kind == "load" and width == WIDEST and target.arch in _WIDE_READ_LANES:
-        return _WIDE_READ_LANES[target.arch]
-    count = _banks(target) * BANK_BYTES // max(BANK_BYTES, width // 8)
-    return tuple(1 << bit for bit in range(count.bit_length() - 1))
-
-
-def _ways(generators: list[int], offsets: SharedOffsets, size: int, banks: int) -> int:
-    """The most distinct words that one bank must serve. Lanes that want the same word share it."""
-    elements = {0}
-    for generator in generators:
-        elements |= {element ^ generator for element in elements}
-    padded = (element + sum(element // interval * pad for interval, pad in offsets.padding) for element in elements)
-    words = {(element * size + byte) // BANK_BYTES for element in padded for byte in range(size)}
-    return max(Counter(word % banks for word in words).values())
 
 
 def _xor(numbers: Iterator[int]) -> int:

@@ -3,7 +3,10 @@ import torch
 import triton
 import triton.language as tl
 
-from support.compiling import AMD, ARCHES, explained
+from lowtune.lowering.explain.llvm_addresses import shared_accesses
+from lowtune.lowering.explain.scratch import worst_ways
+from lowtune.lowering.targets import TARGETS
+from support.compiling import AMD, ARCHES, compiled, explained
 from support.kernels import launch_of
 from support.zoo import CASES, make_case
 
@@ -106,4 +109,32 @@ def test_calls_of_one_helper_are_told_apart_and_an_innocent_mask_is_not_blamed()
 
 
 def test_a_cluster_is_explained():
-    assert explained(make_case("matmul").launch, "sm90", num_ctas=2).accesses
+    explanation = explained(make_case("small_matmul").launch, "sm90", num_ctas=2)
+    assert {each.argument for each in explanation.accesses} == {"A", "B", "Bias", "C"}
+    assert "a cluster's tile" in {each.argument for each in explanation.transfers}
+
+
+def test_a_callees_accesses_are_named_after_the_kernels_arguments():
+    found = explained(make_case("noinline").launch, "sm90").accesses
+    assert [(each.argument, each.coalescing) for each in found] == [("X", 1), ("Y", 1)]
+
+
+def test_conversions_and_reductions_have_transfers():
+    found = explained(make_case("reduction").launch, "sm90").transfers
+    assert {(each.kind, each.argument) for each in found} == {
+        (kind, purpose) for kind in ("load", "store") for purpose in ("a reduction", "a conversion")
+    }
+    assert all(each.bank_ways and "tl.sum" in each.source.text for each in found)
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+@pytest.mark.parametrize("swizzle", ["auto", "none", 32])
+def test_conflicts_from_the_llvm_ir_equal_those_from_the_layouts(arch, swizzle):
+    launch, settings = make_case("small_matmul").launch, {"shared_swizzle": swizzle, "async_copy": "off"}
+    accesses = list(shared_accesses(compiled(launch, arch, **settings).asm["llir"], TARGETS[arch].warp_size))
+    transfers = [each for each in explained(launch, arch, **settings).transfers if each.layout != "scratch"]
+    assert len(transfers) == 4
+    for transfer in transfers:
+        own = [each for each in accesses if (each.trail[0][0], each.kind) == (transfer.source.line, transfer.kind)]
+        assert {each.bits for each in own} == {transfer.width_bits}
+        assert worst_ways(own, TARGETS[arch]) == transfer.bank_ways

@@ -19,7 +19,8 @@ def accesses(launch, arch, **settings):
 
 
 def transfers(launch, arch, **settings):
-    return {(each.kind, each.argument): each for each in explained(launch, arch, **settings).transfers}
+    found = explained(launch, arch, **settings).transfers
+    return {(each.kind, each.argument): each for each in found if each.layout != "scratch"}
 
 
 def matmul(name="matmul"):

@@ -24,7 +24,8 @@ def global_stores(text):
 
 def test_loop_stages_for_one_loop():
     def copied(**settings):
-        return [each.source.text for each in explained(launch("two_passes"), "sm90", **settings).transfers]
+        transfers = explained(launch("two_passes"), "sm90", **settings).transfers
+        return [each.source.text for each in transfers if each.kind == "copy"]
 
     assert {text[:8] for text in copied(**{"loop_stages.1": 3})} == {"total +="}
     assert {text[:8] for text in copied(**{"loop_stages": 3, "loop_stages.1": 1})} == {"tl.store"}
