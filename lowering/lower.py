@@ -50,7 +50,7 @@ def lower(kernel: Specialization, target: Target, knobs: Mapping[str, KnobValue]
                 _steer(knob, steered.get(knob.name, AUTO), scoped, site, pipeline)
         return pipeline
 
-    key = repr((steered, facts, _own_digest(), custom_digests(steered)))
+    key = repr((steered, facts, lowering_digest(), custom_digests(steered)))
     try:
         return internals.compile_kernel(kernel, target, plan if steered else None, key)
     except PTXASError as error:
@@ -113,7 +113,7 @@ def _offer(knob: Knob, site: Site) -> Sequence[KnobValue]:
 
 
 @functools.cache
-def _own_digest() -> str:
+def lowering_digest() -> str:
     """Keeps a binary that another lowtune version made from being served out of Triton's cache."""
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

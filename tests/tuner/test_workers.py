@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -15,6 +16,12 @@ def worker():
     started = Worker({}, "json")
     yield started
     started.stop()
+
+
+def has_ended(marker):
+    status = Path("/proc", marker.read_text().strip(), "stat")
+    time.sleep(0.5)
+    return not status.exists() or status.read_text().split()[2] == "Z"
 
 
 def test_an_error_is_a_value_and_the_worker_lives_on(worker):
@@ -32,6 +39,17 @@ def test_a_hang_is_killed_with_its_children(worker, tmp_path):
     worker.call(abs, 0, seconds=60)
     outcome = worker.call(subprocess.run, ["sh", "-c", 'echo $$ > "$0"; exec sleep 600', tmp_path / "id"], seconds=2)
     assert outcome == Failure("timeout", "not finished after 2 s")
-    status = Path("/proc", (tmp_path / "id").read_text().strip(), "stat")
-    time.sleep(0.5)
-    assert not status.exists() or status.read_text().split()[2] == "Z"
+    assert has_ended(tmp_path / "id")
+
+
+def test_no_child_outlives_a_coordinator_that_is_killed(tmp_path):
+    script = (
+        "import subprocess, sys\nfrom lowtune.workers.process import Worker\n"
+        "Worker({}, 'json').call(subprocess.run, ['sh', '-c', sys.argv[1], sys.argv[2]], seconds=600)"
+    )
+    marker = tmp_path / "id"
+    with subprocess.Popen([sys.executable, "-c", script, 'echo $$ > "$0"; exec sleep 60', marker]) as coordinator:
+        while coordinator.poll() is None and not (marker.exists() and marker.read_text()):
+            time.sleep(0.05)
+        coordinator.kill()
+    assert has_ended(marker)

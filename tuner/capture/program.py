@@ -5,7 +5,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from lowtune.capture.store import Capture, find_captures
 from lowtune.files import unknown
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.targets import Target
+from lowtune.scratch import scratch_folder
 from lowtune.startup import environment_for
 
 
@@ -23,8 +23,8 @@ def capture_program(
 ) -> list[Capture]:
     """Saves the program's launches under `out`, in place of older captures of the same launches."""
     out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
-        folder = Path(scratch).resolve()
+    with scratch_folder(out) as scratch:
+        folder = scratch.resolve()
         (folder / EVENTS).touch()
         environment = environment_for(capture={"folder": str(folder), "patterns": patterns, "target": target.arch})
         # The interpreter would hide every launch.

@@ -1,6 +1,5 @@
 """`lowtune capture` and `lowtune knobs`."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ from lowtune.cli.output import print_json, print_rows, warn
 from lowtune.cli.request import Request, output_folder
 from lowtune.cli.subjects import prepare
 from lowtune.lowering.errors import InputError, LowtuneError
+from lowtune.scratch import scratch_folder
 from lowtune.search.space import Space
 from lowtune.search.subject import Subject
 from lowtune.workers.crew import Crew
@@ -27,9 +27,9 @@ def capture(request: Request, out: Path, as_json: bool) -> None:
 
 def knobs(request: Request, as_json: bool) -> None:
     launches = []
-    with Crew(1) as crew, tempfile.TemporaryDirectory(prefix="lowtune-") as scratch:
+    with Crew(1) as crew, scratch_folder() as scratch:
         crew.start(with_device=False)
-        for each, prepared in prepare(request, request.captures(Path(scratch)), crew):
+        for each, prepared in prepare(request, request.captures(scratch), crew):
             if isinstance(prepared, str):
                 warn(f"{each.manifest.kernel}: {prepared}")
             else:

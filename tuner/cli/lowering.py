@@ -1,9 +1,7 @@
 """`lowtune lower`."""
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from lowtune.cli.explanation import explanation_text
@@ -14,6 +12,7 @@ from lowtune.files import unknown
 from lowtune.launch.settings import Settings, show
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.lowering.explain.explanation import Explanation
+from lowtune.scratch import scratch_folder
 from lowtune.search.subject import BASELINE_SECONDS, Subject, expect
 from lowtune.workers.compiling import compile_job, emit_job, explain_job
 from lowtune.workers.crew import Crew
@@ -26,9 +25,9 @@ def lower(request: Request, emit: str | None, as_json: bool) -> None:
     if emit is not None and emit.lower() not in STAGES:
         raise InputError(unknown("stage", emit, STAGES))
     launches = []
-    with Crew(1) as crew, tempfile.TemporaryDirectory(prefix="lowtune-") as scratch:
+    with Crew(1) as crew, scratch_folder() as scratch:
         crew.start(with_device=False)
-        for capture, prepared in prepare(request, request.captures(Path(scratch)), crew):
+        for capture, prepared in prepare(request, request.captures(scratch), crew):
             if isinstance(prepared, str):
                 raise LowtuneError(f"{capture.manifest.kernel}: {prepared}")
             subject, space = prepared

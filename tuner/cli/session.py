@@ -19,6 +19,9 @@ from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.presets.store import save_preset
 from lowtune.reports import html, wording
 from lowtune.reports.run import LaunchResult, Run
+from lowtune.search.checkpoint import Checkpoint
+from lowtune.search.space import Space
+from lowtune.search.subject import Subject
 from lowtune.search.tuning import Tuner, preset_for
 
 
@@ -29,6 +32,7 @@ class Session:
         self._folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=out / "runs"))
         self._folder.chmod(out.stat().st_mode)
         self._run = Run(triton=triton.__version__, source=request.typed_source, launches=[])
+        self._checkpoints: list[Checkpoint] = []
 
     def tune(self, tuner: Tuner, capture: Capture, prepared: Prepared | str) -> LaunchResult:
         """One launch that cannot be tuned does not stop the others."""
@@ -37,8 +41,7 @@ class Session:
             if isinstance(prepared, str):
                 raise LowtuneError(prepared)
             subject, space = prepared
-            with show_progress(f"[{number}/{self._total}] {manifest.kernel}", tuner.measures(manifest)) as progress:
-                result = tuner.tune(subject, space, self._folder / f"study-{number}.log", progress)
+            result = self._resumed(tuner, subject, space, number)
         except InputError:
             raise
         except LowtuneError as error:
@@ -49,10 +52,26 @@ class Session:
         write_atomically(self._folder / "run.json", self._run.model_dump_json(indent=1))
         return result
 
+    def _resumed(self, tuner: Tuner, subject: Subject, space: Space, number: int) -> LaunchResult:
+        title = f"[{number}/{self._total}] {subject.name}"
+        checkpoint = Checkpoint.resume(self._out, subject, space, tuner.gpu)
+        self._checkpoints.append(checkpoint)
+        if result := checkpoint.result(tuner.config):
+            print(f"{title}: finished before the interruption", file=sys.stderr)
+            return result
+        if checkpoint.trials:
+            print(f"{title}: resuming after {len(checkpoint.trials)} trials", file=sys.stderr)
+        with show_progress(title, tuner.measures(subject.manifest)) as progress:
+            result = tuner.tune(subject, space, self._folder / f"study-{number}.log", progress, checkpoint)
+        checkpoint.finish(result, tuner.config)
+        return result
+
     def finish(self, as_json: bool) -> int:
         """Writes the report, prints the summary, and gives the exit code."""
         report = self._out / "report.html"
         write_atomically(report, html.render(self._run))
+        for checkpoint in self._checkpoints:
+            checkpoint.discard()
         print(self._summary(report), file=sys.stderr if as_json else sys.stdout)
         if as_json:
             print_json([launch.model_dump(mode="json") for launch in self._run.launches])

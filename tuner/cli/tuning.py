@@ -1,11 +1,11 @@
 """`lowtune tune`."""
 
-import tempfile
 from pathlib import Path
 
 from lowtune.cli.request import Request, output_folder
 from lowtune.cli.session import Session
 from lowtune.cli.subjects import prepare
+from lowtune.scratch import scratch_folder
 from lowtune.search.tuning import Tuner
 from lowtune.workers.crew import Crew
 
@@ -14,10 +14,10 @@ def tune(request: Request, out: Path, as_json: bool) -> int:
     # Captures can be large, and the system's temporary folder is often small or in memory.
     with (
         Crew(request.config.workers) as crew,
-        tempfile.TemporaryDirectory(prefix=".", dir=output_folder(out)) as scratch,
+        scratch_folder(output_folder(out)) as scratch,
     ):
         crew.start(with_device=request.gpu is not None)
-        captures = request.captures(Path(scratch))
+        captures = request.captures(scratch)
         launches = prepare(request, captures, crew)
         session = Session(request, out, len(captures))
         for capture, prepared in launches:

@@ -1,6 +1,5 @@
 """`lowtune verify`: a search whose only candidates are a preset's entries."""
 
-import tempfile
 from pathlib import Path
 
 from lowtune.capture.store import Capture
@@ -10,6 +9,7 @@ from lowtune.cli.subjects import Prepared, prepare
 from lowtune.lowering.errors import InputError
 from lowtune.presets.schema import Entry, Preset
 from lowtune.presets.store import read_presets
+from lowtune.scratch import scratch_folder
 from lowtune.search.space import Space
 from lowtune.search.subject import BASELINE_SECONDS
 from lowtune.search.tuning import Tuner
@@ -22,9 +22,9 @@ def verify(path: Path, request: Request, as_json: bool) -> int:
     if request.gpu is None:
         raise InputError("`verify` checks and times on a GPU, and this machine has none")
     out, has_failed = path if path.is_dir() else path.parent, False
-    with Crew(request.config.workers) as crew, tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
+    with Crew(request.config.workers) as crew, scratch_folder(out) as scratch:
         crew.start(with_device=True)
-        captures = [capture for capture in request.captures(Path(scratch)) if _entries(presets, capture, request)]
+        captures = [capture for capture in request.captures(scratch) if _entries(presets, capture, request)]
         if not captures:
             raise InputError(f"no entry in {path} is for a launch of {request.typed_source} on {request.target.arch}")
         session = Session(request, out, len(captures))

@@ -53,13 +53,21 @@ class Guide:
         """None leaves the choice to Optuna's sampler."""
         for point, move in self._ideas():
             if _key(point) not in self._proposed and self._space.permits(point):
-                self._proposed.add(_key(point))
-                if move is not None:
-                    self._origins[_key(point)] = move, _key(self._best)
-                    self._untried.discard(move)
-                    self._under_way.add(move)
+                self._note(point, move)
                 return point
         return None
+
+    def adopt(self, point: Point) -> None:
+        """Treats a point that an earlier search tried as one proposed here."""
+        moves = [move for move in point.items() if move not in self._best.items()]
+        self._note(point, moves[0] if len(moves) == 1 else None)
+
+    def _note(self, point: Point, move: Move | None) -> None:
+        self._proposed.add(_key(point))
+        if move is not None:
+            self._origins[_key(point)] = move, _key(self._best)
+            self._untried.discard(move)
+            self._under_way.add(move)
 
     def learn(self, point: Settings, cost: float) -> None:
         key = _key(point)

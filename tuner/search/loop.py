@@ -1,5 +1,7 @@
 """The search: workers compile what comes next while the GPU checks and times what is ready."""
 
+import errno
+import os
 import time
 from collections import deque
 from collections.abc import Callable
@@ -7,6 +9,7 @@ from dataclasses import dataclass
 
 from lowtune.launch.settings import Settings
 from lowtune.reports.run import Status, Trial
+from lowtune.search.checkpoint import Checkpoint, Record
 from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device
 from lowtune.search.study import Proposal, Study
@@ -25,25 +28,38 @@ class _Compiled:
     proposal: Proposal
     binary: Binary
     # The same instructions on the same grid take the same time.
-    identity: object
+    identity: str
 
 
 class Search:
     """With no device, a candidate's cost is its estimate."""
 
     def __init__(
-        self, subject: Subject, study: Study, config: SearchConfig, baseline: Binary, device: Device | None
+        self,
+        subject: Subject,
+        study: Study,
+        config: SearchConfig,
+        baseline: Binary,
+        device: Device | None,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
         self._subject, self._study, self._config = subject, study, config
         self._baseline, self._device = baseline, device
         self._started = time.monotonic()
         self.history = [self._trial(0, {}, "ok", 1.0, "", baseline)]
-        self._costs: dict[object, float | None] = {(baseline.resources.digest, subject.shipped_call.grid): 1.0}
+        self._costs: dict[str | None, float | None] = {_identity(baseline, subject.shipped_call.grid): 1.0}
         self._compiling: dict[Worker, tuple[Proposal, object]] = {}
         self._ready: deque[_Compiled] = deque()
         self._running: _Compiled | None = None
         self._repeats = 0
         self._is_exhausted = False
+        self._checkpoint = checkpoint
+        for record in checkpoint.trials if checkpoint else ():
+            assert record.trial is not None
+            self.history.append(record.trial)
+            self._costs[record.identity] = record.trial.cost
+            study.recall(record.point, record.trial.cost)
+        self._started = time.monotonic() - self.history[-1].seconds
 
     def run(self, compilers: list[Worker], report: Callable[[list[Trial], float], None]) -> None:
         """`report` gets the trials so far and an estimate of the seconds left."""
@@ -95,6 +111,9 @@ class Search:
 
     def _compiled(self, proposal: Proposal, grid: object, outcome: Binary | Failure) -> None:
         if isinstance(outcome, Failure):
+            if os.strerror(errno.ENOSPC) in outcome.message:
+                # That is no fault of the candidate's, and must not be recorded as one.
+                raise OSError(errno.ENOSPC, "the disk that holds the temporary folder is full")
             statuses: dict[str, Status] = {"refused": "refused", "timeout": "compile_timeout"}
             self._record(proposal, statuses.get(outcome.kind, "compile_error"), message=outcome.message)
         elif lines := self._newly_unsafe(outcome):
@@ -104,7 +123,7 @@ class Search:
             message = f"needs more {outcome.resources.limited_by} than the GPU has"
             self._record(proposal, "too_large", message=message, binary=outcome)
         else:
-            self._ready.append(_Compiled(proposal, outcome, (outcome.resources.digest, grid)))
+            self._ready.append(_Compiled(proposal, outcome, _identity(outcome, grid)))
         self._feed_device()
 
     def _newly_unsafe(self, binary: Binary) -> list[int | None]:
@@ -129,7 +148,7 @@ class Search:
                 self._study.tell(compiled.proposal, self._costs[compiled.identity])
             elif self._device is None:
                 self._costs[compiled.identity] = cost = compiled.binary.cost / self._baseline.cost
-                self._record(compiled.proposal, "ok", cost, binary=compiled.binary)
+                self._record(compiled.proposal, "ok", cost, binary=compiled.binary, identity=compiled.identity)
             else:
                 self._running = compiled
                 self._device.submit("screen", self._subject.settings(compiled.proposal.changes))
@@ -139,10 +158,10 @@ class Search:
         compiled, self._running, outcome = self._running, None, self._device.result()
         self._costs[compiled.identity] = outcome if isinstance(outcome, float) else None
         if isinstance(outcome, float):
-            self._record(compiled.proposal, "ok", outcome, binary=compiled.binary)
+            self._record(compiled.proposal, "ok", outcome, binary=compiled.binary, identity=compiled.identity)
         else:
             status, message = rejection(outcome)
-            self._record(compiled.proposal, status, message=message, binary=compiled.binary)
+            self._record(compiled.proposal, status, message=message, binary=compiled.binary, identity=compiled.identity)
 
     def _record(
         self,
@@ -151,10 +170,13 @@ class Search:
         cost: float | None = None,
         message: str = "",
         binary: Binary | None = None,
+        identity: str | None = None,
     ) -> None:
         self._repeats, self._is_exhausted = 0, False
-        self._study.tell(proposal, cost)
         self.history.append(self._trial(len(self.history), proposal.changes, status, cost, message, binary))
+        if self._checkpoint:
+            self._checkpoint.add(Record(trial=self.history[-1], point=proposal.point, identity=identity))
+        self._study.tell(proposal, cost)
 
     def _trial(
         self, number: int, changes: Settings, status: Status, cost: float | None, message: str, binary: Binary | None
@@ -169,6 +191,10 @@ class Search:
             message=message,
             **{name: getattr(binary.resources, name) for name in shown if binary},
         )
+
+
+def _identity(binary: Binary, grid: object) -> str:
+    return f"{binary.resources.digest} {grid}"
 
 
 def rejection(outcome: Failure | str) -> tuple[Status, str]:

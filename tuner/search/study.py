@@ -67,6 +67,13 @@ class Study:
                 self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
         return None
 
+    def recall(self, point: dict[str, Plain], cost: float | None) -> None:
+        """Takes in a trial of an interrupted search."""
+        if self._guide:
+            self._guide.adopt(point)
+        self._study.enqueue_trial(point)
+        self.tell(Proposal(self._study.ask(self._distributions), point, self._space.changes(point)), cost)
+
     def tell(self, proposal: Proposal, cost: float | None) -> None:
         """None stands for a candidate that failed."""
         cost = PENALTY if cost is None else min(cost, PENALTY)

@@ -14,6 +14,7 @@ from lowtune.lowering.targets import Target
 from lowtune.presets.schema import Entry, Match, Preset, Support
 from lowtune.presets.store import compiler_versions
 from lowtune.reports.run import LaunchResult, Trial
+from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.config import SearchConfig
 from lowtune.search.confirm import confirm
 from lowtune.search.device import Device
@@ -49,14 +50,17 @@ class Tuner:
             reason=reason,
         )
 
-    def tune(self, subject: Subject, space: Space, journal: Path, progress: Progress) -> LaunchResult:
+    def tune(
+        self, subject: Subject, space: Space, journal: Path, progress: Progress, checkpoint: Checkpoint | None = None
+    ) -> LaunchResult:
         started = time.monotonic()
         if subject.survey.effects.foreign_addresses:
             raise LowtuneError("it reads addresses from a tensor or an integer, and no copy of its arguments has them")
         self.crew.start(with_device=self.measures(subject.manifest))
         baseline = expect(self.crew.compilers[0].call(compile_job, subject.job({}), seconds=BASELINE_SECONDS))
         device = Device(self.crew.device, subject, self.config.run_timeout) if self.measures(subject.manifest) else None
-        search = Search(subject, Study(space, self.config, journal), self.config, baseline, device)
+        search = Search(subject, Study(space, self.config, journal), self.config, baseline, device, checkpoint)
+        started -= search.history[-1].seconds
         if not baseline.resources.programs_per_unit and device is None:
             search.history[0].status, search.history[0].cost = "too_large", None
         search.run(self.crew.compilers, progress)

@@ -1,9 +1,10 @@
 """All the workers of one command, and the private compile cache that they share."""
 
+import contextlib
 import os
-import tempfile
 from typing import Self
 
+from lowtune.scratch import scratch_folder
 from lowtune.workers.process import Worker
 
 # One GPU cannot check and time faster than this many workers compile.
@@ -12,11 +13,12 @@ MAX_COMPILERS = 32
 
 class Crew:
     def __init__(self, compilers: int | None = None) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="lowtune-", ignore_cleanup_errors=True)
+        self._cleanup = contextlib.ExitStack()
+        scratch = self._cleanup.enter_context(scratch_folder())
         environment = {
-            "TRITON_CACHE_DIR": f"{self._scratch.name}/cache",
+            "TRITON_CACHE_DIR": f"{scratch}/cache",
             # A killed compiler leaves its temporary files behind.
-            "TMPDIR": self._scratch.name,
+            "TMPDIR": str(scratch),
             "TRITON_ALWAYS_COMPILE": "0",
             "TRITON_STORE_BINARY_ONLY": "0",
             "OMP_NUM_THREADS": "1",
@@ -35,4 +37,4 @@ class Crew:
     def __exit__(self, *_: object) -> None:
         for worker in (*self.compilers, self.device):
             worker.stop()
-        self._scratch.cleanup()
+        self._cleanup.close()

@@ -1,6 +1,7 @@
 """A child process that runs one function call at a time, under a deadline that is enforced from outside."""
 
 import contextlib
+import fcntl
 import math
 import os
 import re
@@ -42,17 +43,19 @@ class Worker:
             return
         ours, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 - closed by `stop`
-        with theirs:
+        lifeline, self._lifeline = socket.socketpair()
+        with theirs, lifeline:
             self._process = subprocess.Popen(
                 # -P keeps the user's folder, and its `tuner` or `random.py`, off the import path.
                 [sys.executable, "-P", "-m", "lowtune.workers.serve", str(theirs.fileno()), self._preload],
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), lifeline.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
                 env=self._environment,
                 start_new_session=True,
             )
+            _kill_group_when_cut(lifeline, self._process.pid)
         self._connection = Connection(ours.detach())
 
     def stop(self) -> None:
@@ -62,6 +65,7 @@ class Worker:
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
             self._connection.close()
+            self._lifeline.close()
             self._log.close()
         self._process, self.is_busy = None, False
 
@@ -101,6 +105,13 @@ class Worker:
         self._log.seek(0)
         found = re.search(r"(?:error: |LLVM ERROR|Assertion |fatal).{0,300}", self._log.read(2**20))
         return found[0] if found else ""
+
+
+def _kill_group_when_cut(lifeline: socket.socket, group: int) -> None:
+    """Has Linux kill the worker's group, ptxas included, when our end closes: even after `kill -9`."""
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -group)
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def finished(workers: Iterable[Worker], seconds: float) -> list[Worker]:

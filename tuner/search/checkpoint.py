@@ -1,0 +1,111 @@
+"""One launch's finished trials on disk, from which an interrupted command goes on."""
+
+import fcntl
+import hashlib
+import json
+import os
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Self
+
+import pydantic
+
+from lowtune.files import file_stem
+from lowtune.launch.gpu import Gpu
+from lowtune.launch.settings import Plain
+from lowtune.lowering.knobs.registry import all_knobs, custom_digests
+from lowtune.lowering.lower import lowering_digest
+from lowtune.presets.store import compiler_versions
+from lowtune.reports.run import LaunchResult, Trial
+from lowtune.search.config import SearchConfig
+from lowtune.search.space import Space
+from lowtune.search.subject import Subject
+
+FORMAT = 1
+FOLDER = "unfinished"
+
+
+class Record(pydantic.BaseModel):
+    """A line of the file: a trial, or at the end the verdict."""
+
+    format: int = FORMAT
+    trial: Trial | None = None
+    point: dict[str, Plain] = {}
+    # Equal for candidates with the same instructions and grid.
+    identity: str | None = None
+    result: LaunchResult | None = None
+    # The budget under which the result was reached.
+    budget: str = ""
+
+
+class Checkpoint:
+    def __init__(self, file: IO[bytes], path: Path | None = None) -> None:
+        self._file, self._path = file, path
+        self.records: list[Record] = []
+        file.seek(0)
+        end = 0
+        for line in file.read().splitlines(keepends=True):
+            try:
+                record = Record.model_validate_json(line)
+            except pydantic.ValidationError:
+                # A kill or a full disk cut this line short.
+                break
+            if not line.endswith(b"\n"):
+                break
+            self.records.append(record)
+            end += len(line)
+        file.truncate(end)
+        file.seek(end)
+
+    @classmethod
+    def private(cls) -> Self:
+        """One that nothing resumes from."""
+        return cls(tempfile.TemporaryFile())
+
+    @classmethod
+    def resume(cls, out: Path, subject: Subject, space: Space, gpu: Gpu | None) -> Self:
+        """The file's name covers all that a trial depends on, so a stale one is never opened."""
+        manifest = subject.manifest.model_dump(exclude={"launched_at", "import_path", "storages"})
+        machine = gpu and gpu.model, subject.target.arch, compiler_versions(subject.target.arch)
+        code = FORMAT, lowering_digest(), custom_digests(all_knobs())
+        launch = manifest, subject.shipped_call.grid, subject.shipped_call.derived
+        searched = {**asdict(space), "wished": sorted(space.wished)}
+        key = hashlib.sha256(json.dumps([launch, searched, machine, code], sort_keys=True).encode()).hexdigest()
+        path = out / FOLDER / f"{file_stem(subject.name)}-{key[:16]}.jsonl"
+        path.parent.mkdir(exist_ok=True)
+        file = path.open("a+b", buffering=0)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            # Another command is tuning the same launch into the same folder.
+            file.close()
+            return cls.private()
+        return cls(file, path)
+
+    @property
+    def trials(self) -> list[Record]:
+        return [record for record in self.records if record.trial]
+
+    def result(self, config: SearchConfig) -> LaunchResult | None:
+        """The verdict, if the launch was finished under the same budget."""
+        return next((last.result for last in self.records[-1:] if last.budget == _budget(config)), None)
+
+    def add(self, record: Record) -> None:
+        rest = memoryview(record.model_dump_json().encode() + b"\n")
+        while rest:
+            rest = rest[self._file.write(rest) :]
+        os.fsync(self._file.fileno())
+        self.records.append(record)
+
+    def finish(self, result: LaunchResult, config: SearchConfig) -> None:
+        self.add(Record(result=result, budget=_budget(config)))
+
+    def discard(self) -> None:
+        if self._path:
+            self._path.unlink(missing_ok=True)
+        self._file.close()
+
+
+def _budget(config: SearchConfig) -> str:
+    return config.model_dump_json(exclude={"workers"})
