@@ -10,7 +10,7 @@ from lowtune.lowering.errors import InputError
 from lowtune.presets.schema import Entry, Preset
 from lowtune.presets.store import read_presets
 from lowtune.scratch import scratch_folder
-from lowtune.search.space import Space
+from lowtune.search.space import Space, spelled
 from lowtune.search.subject import BASELINE_SECONDS
 from lowtune.search.tuning import Tuner
 from lowtune.workers.crew import Crew
@@ -52,8 +52,11 @@ def _entries(presets: list[Preset], capture: Capture, request: Request) -> list[
 
 def _only(prepared: Prepared, entries: list[Entry]) -> Prepared:
     subject, space = prepared
-    names = [name for name in space.unchanged if any(name in entry.settings for entry in entries)]
+    for name in (name for entry in entries for name in entry.knobs if spelled(subject, name) not in space.unchanged):
+        raise InputError(f"the preset sets {name}, which {subject.name} does not have; is LOWTUNE_KNOBS as it was?")
+    settings = [{spelled(subject, name): value for name, value in entry.settings.items()} for entry in entries]
+    names = [name for name in space.unchanged if any(name in each for each in settings)]
     start = {name: space.unchanged[name] for name in names}
-    points = [start, *({name: entry.settings.get(name, start[name]) for name in names} for entry in entries)]
+    points = [start, *({name: each.get(name, start[name]) for name in names} for each in settings)]
     dimensions = {name: list(dict.fromkeys(point[name] for point in points)) for name in names}
     return subject, Space(dimensions, {}, {}, space.unchanged, seeds=points, permitted=points)
