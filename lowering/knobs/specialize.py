@@ -9,7 +9,7 @@ from lowtune.lowering.site import Site
 
 
 class Specialize(Knob):
-    """Folds integer arguments in as constants; the binary is used only for those values."""
+    """Folds integer arguments in as constants, bar those in `do_not_specialize`. The binary serves only those values."""
 
     name = "specialize"
     accepted = ("on", "off")
