@@ -9,7 +9,7 @@ from lowtune.lowering.site import Site
 
 
 class Specialize(Knob):
-    """Folds integer arguments in as constants, bar those in `do_not_specialize`. The binary serves only those values."""
+    """Folds integer arguments in as constants, bar those in `do_not_specialize`. It holds for those values only."""
 
     name = "specialize"
     accepted = ("on", "off")
