@@ -20,9 +20,7 @@ from lowtune.launch.gpu import current_gpu
 from lowtune.launch.variant import Variant
 from lowtune.lowering.explain.explanation import explain
 from lowtune.lowering.internals import specialize
-from lowtune.lowering.ir import Module
-from lowtune.lowering.lower import lower
-from lowtune.lowering.site import Site
+from lowtune.lowering.lower import lower, site_of
 from lowtune.lowering.targets import find_target
 
 # Tile, element type and shared_swizzle. A tile of 32 is read with ldmatrix, and one of 64 by the tensor cores.
@@ -58,7 +56,7 @@ def predicted(call, target):
     """The ways of each opcode: the mean over its transfers, weighted by the phases that each takes."""
     kernel = specialize(call.kernel, target, (), call.keywords)
     binary = lower(kernel, target, call.knobs, call.facts)
-    site = Site(Module(binary.asm["ttir"]), kernel.signature, kernel.options, target, call.facts)
+    site = site_of(binary, kernel, target, call.facts)
     transfers = defaultdict(list)
     for transfer in explain(binary, site, call.knobs).transfers:
         transfers[next(sass for ptx, sass in OPCODES.items() if re.match(ptx, transfer.instructions[0]))].append(

@@ -59,6 +59,11 @@ def lower(kernel: Specialization, target: Target, knobs: Mapping[str, KnobValue]
         raise
 
 
+def site_of(compiled: Any, kernel: Specialization, target: Target, facts: LaunchFacts) -> Site:
+    """The site with the TTIR that this binary was made from, knobs' edits included."""
+    return Site(Module(compiled.asm["ttir"]), kernel.signature, kernel.options, target, facts)
+
+
 def survey(kernel: Specialization, target: Target, facts: LaunchFacts) -> Survey:
     site = Site(internals.stock_ttir(kernel, target), kernel.signature, kernel.options, target, facts)
     offers, refusals = {}, {}

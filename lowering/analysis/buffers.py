@@ -17,7 +17,6 @@ _FORWARDING = ("scf.", "ttg.memdesc_", "partition", "ttng.warp_group_dot_wait", 
 
 @dataclass(eq=False)
 class Buffer:
-    allocation: Op
     views: set[Value] = field(default_factory=set)
     users: list[Op] = field(default_factory=list)
     # The pointer arguments whose data it holds.
@@ -25,7 +24,7 @@ class Buffer:
 
 
 def find_buffers(site: Site) -> list[Buffer]:
-    buffers = {op: Buffer(op) for op in site.ttir.find("ttg.local_alloc")}
+    buffers = {op: Buffer() for op in site.ttir.find("ttg.local_alloc")}
     for op in site.ttir.root.walk():
         for value in (*op.results, *op.operands):
             for origin in ancestors([value], _viewed):

@@ -75,10 +75,8 @@ def layout_hazard(site: Site, access: Access) -> str | None:
             continue
         if other.op.name not in ("tt.load", "tt.store"):
             return f"an atomic, a descriptor or a callee also touches the storage of {access.label}"
-        if (
-            len({(tile.shape, tile.element) for each in (access, other) for tile in tensor_types(each.op.types)[:1]})
-            > 1
-        ):
+        tiles = {(tile.shape, tile.element) for each in (access, other) for tile in tensor_types(each.op.types)[:1]}
+        if len(tiles) > 1:
             return f"the kernel writes the storage of {access.label}, and goes through it in tiles of different shapes"
     return None
 

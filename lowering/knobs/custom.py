@@ -1,10 +1,8 @@
 """Loads the user's own knobs from the files in `LOWTUNE_KNOBS`."""
 
 import contextlib
-import functools
 import hashlib
 import inspect
-import os
 import re
 import runpy
 import sys
@@ -53,11 +51,6 @@ class CustomKnob(Knob):
 
 
 def custom_knobs(taken: frozenset[str]) -> dict[str, Knob]:
-    return _load(os.environ.get(KNOB_FILES, ""), taken)
-
-
-@functools.cache
-def _load(_variable: str, taken: frozenset[str]) -> dict[str, Knob]:
     knobs: dict[str, Knob] = {}
     for path in dict.fromkeys(knob_files()):
         try:

@@ -1,14 +1,23 @@
 """Finds knobs by the names that users write: `load_cache`, `load_cache.X`, `loop_stages.2`."""
 
+import functools
+import os
 from collections.abc import Iterable
 
 from lowtune.lowering.knob import Knob, ScopedKnob
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.knobs.custom import CustomKnob, custom_knobs
+from lowtune.lowering.user_knob import KNOB_FILES
 
 
 def all_knobs() -> dict[str, Knob]:
     """lowtune's knobs, then the user's own."""
+    return _knobs_under(os.environ.get(KNOB_FILES, ""))
+
+
+@functools.cache
+def _knobs_under(_files: str) -> dict[str, Knob]:
+    """Cached, since every launch under a preset looks its knobs up."""
     return KNOBS | custom_knobs(frozenset(KNOBS))
 
 

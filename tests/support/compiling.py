@@ -1,9 +1,7 @@
 from lowtune.lowering.explain.explanation import explain
 from lowtune.lowering.internals import specialize
-from lowtune.lowering.ir import Module
-from lowtune.lowering.lower import lower, survey
+from lowtune.lowering.lower import lower, site_of, survey
 from lowtune.lowering.resources import assembly, find_resources
-from lowtune.lowering.site import Site
 from lowtune.lowering.targets import TARGETS
 
 ARCHES = ("sm90", "gfx942", "gfx950")
@@ -27,9 +25,7 @@ def surveyed(launch, arch="sm90"):
 def explained(launch, arch, **settings):
     call, target = launch.resolve(settings), TARGETS[arch]
     kernel, binary = specialize(call.kernel, target, (), call.keywords), compiled(launch, arch, **settings)
-    return explain(
-        binary, Site(Module(binary.asm["ttir"]), kernel.signature, kernel.options, target, call.facts), call.knobs
-    )
+    return explain(binary, site_of(binary, kernel, target, call.facts), call.knobs)
 
 
 def digest(binary, arch):

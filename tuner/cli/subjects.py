@@ -42,7 +42,7 @@ def prepare(request: Request, captures: Sequence[Capture], crew: Crew) -> Iterat
 
 def _parameters(capture: Capture) -> list[str]:
     try:
-        return list(capture.launch_on_host().kernel.arg_names)
+        return list(capture.kernel.arg_names)
     except InputError:
         raise
     except LowtuneError:

@@ -10,11 +10,10 @@ from lowtune.lowering.analysis.hazards import unproven_pipelines
 from lowtune.lowering.environment import adopt_environment
 from lowtune.lowering.explain.explanation import Explanation, explain
 from lowtune.lowering.internals import Specialization
-from lowtune.lowering.ir import Module
 from lowtune.lowering.knob import KnobValue
-from lowtune.lowering.lower import Survey, lower, survey
+from lowtune.lowering.lower import Survey, lower, site_of, survey
 from lowtune.lowering.resources import Resources, assembly, find_resources
-from lowtune.lowering.site import LaunchFacts, Site
+from lowtune.lowering.site import LaunchFacts
 from lowtune.lowering.targets import Target
 from lowtune.profiles.estimate import estimated_cost
 
@@ -52,14 +51,14 @@ def compile_job(job: Job) -> Binary:
     kernel = job.load()
     compiled = lower(kernel, job.target, job.knobs, job.facts)
     resources = find_resources(compiled, job.target)
-    site = Site(Module(compiled.asm["ttir"]), kernel.signature, kernel.options, job.target, job.facts)
+    site = site_of(compiled, kernel, job.target, job.facts)
     return Binary(resources, estimated_cost(resources, site), unproven_pipelines(site))
 
 
 def explain_job(job: Job) -> Explanation:
     kernel = job.load()
     compiled = lower(kernel, job.target, job.knobs, job.facts)
-    site = Site(Module(compiled.asm["ttir"]), kernel.signature, kernel.options, job.target, job.facts)
+    site = site_of(compiled, kernel, job.target, job.facts)
     return explain(compiled, site, job.knobs)
 
 
