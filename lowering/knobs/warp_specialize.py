@@ -1,12 +1,14 @@
+from collections import defaultdict
 from collections.abc import Sequence
 
 from lowtune.lowering.analysis.accesses import find_accesses, may_overlap
 from lowtune.lowering.analysis.dataflow import numbered_loops
 from lowtune.lowering.analysis.hazards import programs_wait
 from lowtune.lowering.errors import KnobRefused
-from lowtune.lowering.ir import Op
-from lowtune.lowering.knob import KnobValue
+from lowtune.lowering.ir import Module, Op
+from lowtune.lowering.knob import Choice, KnobValue
 from lowtune.lowering.knobs.loops import LoopKnob
+from lowtune.lowering.pipeline import END, Pipeline, Rewrite
 from lowtune.lowering.site import Site
 from lowtune.lowering.targets import Target
 
@@ -21,9 +23,6 @@ class WarpSpecialize(LoopKnob):
 
     def lacking(self, target: Target) -> str | None:
         return None if target.arch in ("sm90", "sm100") else "Triton specialises warps only on sm90 and sm100"
-
-    def withheld(self, value: KnobValue, target: Target) -> str | None:
-        return "on has given a wrong result on Hopper" if (value, target.arch) == ("on", "sm90") else None
 
     def scopes(self, site: Site) -> Sequence[str]:
         loops = {
@@ -53,6 +52,10 @@ class WarpSpecialize(LoopKnob):
                 raise KnobRefused(f"the loading warps would run ahead of writes to {write.label}")
         return ("on",)
 
+    def steer_each(self, choice: Choice, site: Site, pipeline: Pipeline) -> None:
+        super().steer_each(choice, site, pipeline)
+        pipeline.ttgir.append(Rewrite(END, _drop_idle_barriers))
+
     def mark(self, loop: Op, value: KnobValue, site: Site) -> None:
         if value == "off":
             for op in _nest(loop):
@@ -61,6 +64,23 @@ class WarpSpecialize(LoopKnob):
             raise KnobRefused("warp_specialize does not apply to an unrolled loop")
         elif not _is_specialized(loop):
             loop.set_loop_attribute(ATTRIBUTE, "unit")
+
+
+def _drop_idle_barriers(module: Module) -> None:
+    """Triton 3.6 sets up barriers that nothing waits on, and reuses their memory without invalidating them.
+
+    PTX leaves that undefined, and on an H100 it corrupts a tile from five stages on.
+    """
+    users: dict[Op, list[Op]] = defaultdict(list)
+    for op in module.kernel.walk():
+        for operand in op.operands:
+            users[operand.owner].append(op)
+    for barriers in module.find("ttg.local_alloc"):
+        slots = users[barriers]
+        setups = [op for slot in slots for op in users[slot]]
+        if {op.name for op in slots} == {"ttg.memdesc_index"} and {op.name for op in setups} == {"ttng.init_barrier"}:
+            for op in (*setups, *slots, barriers):
+                op.replace()
 
 
 def _nest(loop: Op) -> list[Op]:

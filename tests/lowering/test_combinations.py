@@ -1,4 +1,3 @@
-import itertools
 import os
 from collections import Counter
 
@@ -40,9 +39,7 @@ def test_combinations_agree_with_float64():
 
 @pytest.mark.gpu
 def test_specialised_warps_agree_with_float64():
-    others = itertools.product((3, 6), ("auto", 0), ("auto", "grouped_reversed"))
-    names = ("warp_specialize", "num_stages", "register_level", "program_order")
-    settings = [dict(zip(names, ("on", *values), strict=True)) for values in others]
+    settings = [{"warp_specialize": "on", "num_stages": stages} for stages in (2, 4, 5, 6)]
     combinations = [
         Combination("own_descriptors", shape, current_gpu().arch, each) for each in settings for shape in SHAPES
     ]

@@ -1,6 +1,7 @@
 """The knobs on loops, warps and instructions, found in the emitted code."""
 
 import re
+from collections import Counter
 
 import pytest
 
@@ -55,6 +56,18 @@ def test_warp_specialize_makes_partitions():
     partitions = explained(launch("own_descriptors"), "sm90", **{"warp_specialize.1": "on"}).partitions
     assert [each.work for each in partitions] == [["loads"], ["dots", "stores"], ["dots", "stores"]]
     assert not explained(launch("own_descriptors"), "sm90").partitions
+
+
+def test_no_barrier_is_left_valid_in_memory_that_a_tile_reuses():
+    kernel = compiled(launch("own_descriptors"), "sm90", warp_specialize="on", num_stages=5)
+    lines = kernel.asm["llir"].splitlines()
+
+    def places(operation):
+        return [re.search(r"@global_smem(, i32 \d+)?", line)[0] for line in lines if f"mbarrier.{operation}." in line]
+
+    left_valid = Counter(places("init")) - Counter(places("inval"))
+    # The first tile starts where shared memory does.
+    assert places("init") and "@global_smem" not in left_valid and set(left_valid.values()) <= {1}
 
 
 def test_warp_specialize_gives_its_reasons():
