@@ -20,6 +20,8 @@ class Replay:
 
     def __init__(self, launches: Sequence[Callable[[], object]]) -> None:
         self.count = len(launches)
+        # Triton unloads a binary once nothing refers to it, and the graph does not count.
+        self._launches = launches
         self.graph = torch.cuda.CUDAGraph()
         stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         torch.cuda.synchronize()

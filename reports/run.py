@@ -1,12 +1,44 @@
 """A finished run, as it is stored in run.json and shown in the report."""
 
+import math
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 FORMAT = 1
 Plain = bool | int | float | str | None
 Status = Literal["ok", "wrong", "refused", "too_large", "compile_error", "compile_timeout", "run_error", "run_timeout"]
+Cause = Literal[
+    "differs", "biased", "not_finite", "unwritten", "stray_write", "out_of_bounds", "not_updated", "unrepeatable"
+]
+
+
+class Finding(BaseModel):
+    """Why the check rejected a candidate."""
+
+    cause: Cause
+    argument: str
+    # The worst finite one: in the units of the tolerance, or for integers their distance.
+    error: float | None = None
+    elements: int | None = None
+    # One wrong element and its value, by which candidates are seen to agree.
+    witness: str = ""
+
+    @field_validator("error")
+    @classmethod
+    def _finite(cls, error: float | None) -> float | None:
+        return float(f"{error:.3g}") if error is not None and math.isfinite(error) else None
+
+
+class Rejection(BaseModel):
+    """All the trials that failed for one cause, and the worst of them."""
+
+    cause: str
+    count: int
+    worst_error: float | None
+    argument: str | None
+    trial: int
+    message: str
 
 
 class Trial(BaseModel):
@@ -18,6 +50,7 @@ class Trial(BaseModel):
     # Time, or estimate, as a share of the baseline's.
     cost: float | None = None
     message: str = ""
+    finding: Finding | None = None
     registers: int | None = None
     spill_bytes: int | None = None
     shared_bytes: int | None = None
@@ -38,6 +71,16 @@ class LaunchResult(BaseModel):
     interval: tuple[float, float] | None = None
     score: float | None = None
     tolerance: dict[str, float] = {}
+    # The user's `exact`, `rtol`, `atol` and `reference`, where given.
+    check: dict[str, Plain] = {}
+    rejections: list[Rejection] = []
+    warnings: list[str] = []
+    # How often the program made this launch, its share of the GPU time of all, and its place in the order of tuning.
+    count: int = 1
+    share: float | None = None
+    rank: int = 0
+    # The budget ran out before its turn.
+    is_left: bool = False
     # All that the preset sets; the part of it that differs from what was shipped; and what that part was.
     config: dict[str, Plain] = {}
     changes: dict[str, Plain] = {}

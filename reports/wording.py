@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from lowtune.reports.run import LaunchResult
+from lowtune.reports.run import LaunchResult, Rejection
 
 
 def headline(result: LaunchResult) -> str:
@@ -21,6 +21,20 @@ def tally(result: LaunchResult) -> str:
     failed = Counter(trial.status.replace("_", " ") for trial in result.history if trial.status != "ok")
     causes = ", ".join(f"{count} {status}" for status, count in failed.most_common())
     return f"{result.trials} trials in {result.seconds:.0f} s" + (f" ({causes})" if causes else "")
+
+
+def rejection(rejected: Rejection) -> str:
+    return f"{rejected.count} {rejected.cause.replace('_', ' ')}; the worst, trial {rejected.trial}: {rejected.message}"
+
+
+def usage(count: int, share: float | None) -> str:
+    parts = [f"{count:,} launches" if count > 1 else "", "" if share is None else f"{share:.1%} of Triton's GPU time"]
+    return ", ".join(filter(None, parts))
+
+
+def joint_share(results: list[LaunchResult]) -> str:
+    shares = [result.share for result in results if result.share is not None]
+    return f", with {usage(1, sum(shares))}" if shares else ""
 
 
 def first_tensor(result: LaunchResult) -> str:

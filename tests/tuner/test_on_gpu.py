@@ -1,5 +1,9 @@
 """The whole way, on real hardware. These tests assert outcomes, never speeds."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 import torch
 import yaml
@@ -8,6 +12,8 @@ from lowtune.launch.gpu import current_gpu
 from lowtune.launch.variant import Variant
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.targets import find_target
+from lowtune.profiles.neighbours import find_neighbours
+from lowtune.profiles.timing import Stopwatch
 from support import kernels
 from support.cli import EXAMPLES, PROGRAMS, lowtune, lowtune_json
 from support.compiling import surveyed
@@ -85,3 +91,49 @@ def test_a_shortlist_is_applied_only_once_verified_and_only_to_its_shape(tmp_pat
     other = run(640)
     assert "pipelined: [False]" in other.stdout
     assert other.stderr.count("no entry matches") == 1
+
+
+FEW_WORKERS = "workers: 2\nconfirm_time: 0.2\n"
+
+
+def test_every_kind_of_launch_is_tuned_and_stays_right_under_its_preset(tmp_path):
+    (tmp_path / "few.yaml").write_text(FEW_WORKERS)
+    done = lowtune(
+        "tune", "--json", "--config", "few.yaml", "--trials", 4, PROGRAMS / "kinds.py", cwd=tmp_path, gpu=True
+    )
+    *tuned, refused = json.loads(done.stdout)
+    assert "all ran" in done.stderr and "not captured" not in done.stderr
+    assert len(tuned) == 10 and all(each["baseline_us"] for each in tuned) and "addresses" in refused["reason"]
+    assert [each for result in tuned for each in result["rejections"] if each["argument"]] == []
+    assert sum(each["share"] for each in (*tuned, refused)) == pytest.approx(1)
+    applied = lowtune("run", "--presets", "lowtune-out", PROGRAMS / "kinds.py", cwd=tmp_path, gpu=True)
+    assert "all ran" in applied.stdout and "its autotuner fixes SIGN" in applied.stderr
+
+
+def test_a_graph_is_not_disturbed_and_its_replays_are_counted(tmp_path):
+    done = lowtune("capture", "--json", "--out", "saved", PROGRAMS / "serving.py", cwd=tmp_path, gpu=True)
+    light, heavy = json.loads(done.stdout)
+    assert (light["count"], heavy["count"]) == (20, 10)
+    assert light["share"] > 0 and heavy["share"] > 0
+    assert "all ran" in done.stderr and "while a graph" in done.stderr and "launched as a binary" in done.stderr
+
+
+def test_a_reference_shows_a_wrong_baseline(tmp_path):
+    (tmp_path / "few.yaml").write_text(FEW_WORKERS + "reference: answer.py\nspace: {FAULT: [0, 3]}")
+    (tmp_path / "answer.py").write_text("def halve(X):\n    return X.double() / 2\n")
+    (tmp_path / "wrong.py").write_text((PROGRAMS / "faulty.py").read_text().replace("numel(), 0)", "numel(), 2)"))
+    (result,) = lowtune_json(
+        "tune", "--config", "few.yaml", "--exact", "--trials", 3, "wrong.py", cwd=tmp_path, gpu=True
+    )
+    assert any("element 777 is 0" in text and "With FAULT=0 it passes" in text for text in result["warnings"])
+    assert result["tolerance"] == {"Y": 0} and result["check"].keys() == {"exact", "reference"}
+
+
+def test_another_process_on_the_gpu_is_noticed():
+    program = "import torch\nx = torch.ones(2**28, device='cuda')\nprint(flush=True)\nwhile True: x.neg_()"
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as neighbour:
+        try:
+            neighbour.stdout.readline()
+            assert "another process" in find_neighbours(Stopwatch(lambda: None))
+        finally:
+            neighbour.kill()

@@ -35,6 +35,7 @@ def tune(tmp_path_factory):
             noise = random.Random(0)
             answers = {
                 "screen": lambda settings: screened[settings["num_warps"]],
+                "neighbours": lambda: None,
                 "recheck": lambda settings: (faults or {}).get(settings["num_warps"]),
                 "race": lambda field, *_: [
                     [100 * raced[each.get("num_warps", 4)] * noise.gauss(1, 0.003) for _ in range(30)] for each in field

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from lowtune.workers.cache import KEPT_BINARIES, Cache
 from lowtune.workers.process import Failure, Worker
 
 
@@ -53,3 +54,28 @@ def test_no_child_outlives_a_coordinator_that_is_killed(tmp_path):
             time.sleep(0.05)
         coordinator.kill()
     assert has_ended(marker)
+
+
+def test_a_worker_is_replaced_once_it_has_served_its_calls():
+    worker, ids = Worker({}, "os"), []
+    for _ in range(4):
+        ids.append(worker.call(os.getpid, seconds=60))
+        worker.retire_after(2)
+    assert ids[0] == ids[1] != ids[2] == ids[3] and not worker.is_running
+
+
+def test_the_cache_keeps_the_baseline_the_newest_binaries_and_those_under_way(tmp_path):
+    def compile_into(name, age, file="__grp__kernel.json"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / file).touch()
+        os.utime(tmp_path / name, (age, age))
+
+    cache = Cache(tmp_path)
+    compile_into("baseline", 0)
+    cache.spare_present()
+    compile_into("under way", 0, "kernel.ptx")
+    for number in range(KEPT_BINARIES + 5):
+        compile_into(str(number), number)
+    cache.trim()
+    kept = {"baseline", "under way", *map(str, range(5, KEPT_BINARIES + 5))}
+    assert {folder.name for folder in tmp_path.iterdir()} == kept

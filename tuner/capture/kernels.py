@@ -1,19 +1,26 @@
 """Pickles JIT functions by their source, so that a kernel outlives its file and needs none of its package."""
 
 import ast
+import contextlib
 import io
 import linecache
 import pickle
+import re
 import sys
 import textwrap
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cloudpickle
 
 from lowtune.launch.identity import is_tritons_own, module_members, referenced_globals
+from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.internals import JITCallable, jit_options, restore_source
+
+MAX_PICKLE_BYTES = 2**26
+# Imported by name wherever they lie, as in a build from source.
+_LIBRARIES = ("triton", "torch", "numpy", "lowtune", "cloudpickle")
 
 
 class KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -61,8 +68,38 @@ def _portable_globals(function: Any) -> dict[str, Any]:
     return scope
 
 
+class _BoundedBuffer(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > MAX_PICKLE_BYTES:
+            raise LowtuneError(f"its hooks, heuristics or constexprs hold over {MAX_PICKLE_BYTES >> 20} MiB of data")
+        return super().write(data)
+
+
+@contextlib.contextmanager
+def own_modules_by_value() -> Iterator[None]:
+    """Pickles the program's own functions and classes whole. Their files may vanish, or run a job when imported."""
+    # The program may have asked for some itself.
+    left_alone = {*sys.stdlib_module_names, *_LIBRARIES, *cloudpickle.list_registry_pickle_by_value()}
+    own = [
+        module
+        for name, module in list(sys.modules.items())
+        if type(module) is types.ModuleType
+        and vars(module).get("__name__") == name
+        and not {name, name.partition(".")[0]} & left_alone
+        and (file := vars(module).get("__file__"))
+        and not re.search(r"/(site|dist)-packages/", str(file))
+    ]
+    for module in own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
 def dumps(value: object, persistent_id: Callable[[Any], Any] | None = None) -> bytes:
-    buffer = io.BytesIO()
+    buffer = _BoundedBuffer()
     kind = type("Pickler", (KernelPickler,), {"persistent_id": staticmethod(persistent_id)} if persistent_id else {})
     kind(buffer).dump(value)
     return buffer.getvalue()

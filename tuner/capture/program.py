@@ -1,16 +1,21 @@
 """Runs the user's program with the recorder inside it."""
 
+import contextlib
 import json
 import shlex
 import shutil
-import subprocess
-import sys
-from collections import deque
+import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
-from lowtune.capture.recorder import EVENTS
-from lowtune.capture.store import Capture, find_captures
+from lowtune.capture.child import run_program
+from lowtune.capture.extent import Extent
+from lowtune.capture.limits import disk_reserve
+from lowtune.capture.recorder import EVENTS, is_wanted
+from lowtune.capture.store import MANIFEST, USAGE, Capture, find_captures
+from lowtune.capture.usage import read_usage
 from lowtune.files import unknown
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.targets import Target
@@ -19,57 +24,86 @@ from lowtune.startup import environment_for
 
 
 def capture_program(
-    command: Sequence[str], out: Path, patterns: Sequence[str], target: Target, warn: Callable[[str], None]
+    command: Sequence[str],
+    out: Path,
+    patterns: Sequence[str],
+    target: Target,
+    warn: Callable[[str], None],
+    extent: Extent | None = None,
 ) -> list[Capture]:
     """Saves the program's launches under `out`, in place of older captures of the same launches."""
+    extent = extent or Extent()
     out.mkdir(parents=True, exist_ok=True)
     with scratch_folder(out) as scratch:
         folder = scratch.resolve()
         (folder / EVENTS).touch()
-        environment = environment_for(capture={"folder": str(folder), "patterns": patterns, "target": target.arch})
+        task = {"folder": str(folder), "patterns": patterns, "target": target.arch, "skip": extent.skip}
+        environment = environment_for(capture={**task, "disk_reserve": disk_reserve(folder)})
         # The interpreter would hide every launch.
         environment.pop("TRITON_INTERPRET", None)
-        failure = _run(command, environment)
-        events = [json.loads(line) for line in (folder / EVENTS).read_text(encoding="utf-8").splitlines()]
-        captures = [_move(capture, out) for capture in find_captures(folder)]
-    refusals = dict.fromkeys(f"{event['kernel']}: {event['refusal']}" for event in events if event["refusal"])
+        try:
+            failure = run_program(command, environment, _has_enough(folder, extent))
+        finally:
+            # What was captured before Ctrl-C stays, too.
+            captures = _move(find_captures(folder)[: extent.stop_after], folder, out)
+        events = _read_events(folder)
+    refusals = _refusals(events, {capture.folder.name for capture in captures})
     if captures:
-        for refusal in refusals:
-            warn(f"a launch was not captured. {refusal}")
+        for (kernel, reason), count in refusals.items():
+            warn(f"{'a launch was' if count == 1 else f'{count} launches were'} not captured. {kernel}: {reason}")
         if failure:
             warn(f"{failure}\nThe launches before that were captured.")
         return captures
     if refusals:
-        raise InputError(f"no launch could be captured. {'; '.join(refusals)}")
+        raise InputError(f"no launch could be captured. {'; '.join(map(': '.join, refusals))}")
     if failure:
         raise InputError(failure)
-    if events and patterns:
-        raise InputError(unknown("kernel", ", ".join(patterns), dict.fromkeys(event["kernel"] for event in events)))
+    kernels = list(dict.fromkeys(event["kernel"] for event in events))
+    if any(is_wanted(kernel, patterns) for kernel in kernels):
+        cause = f"launched no kernel more than the {extent.skip} times that --skip leaves out"
+        raise InputError(f"`{shlex.join(command)}` {cause if extent.skip else 'launched only empty grids'}")
+    if kernels:
+        raise InputError(unknown("kernel", ", ".join(patterns), kernels))
     raise InputError(
-        f"`{shlex.join(command)}` launched no Triton kernel. It must call kernel[grid](...) in a Python that has "
-        "lowtune installed, and is not started with -I, -E or -S"
+        f"`{shlex.join(command)}` launched no Triton kernel. It must call kernel[grid](...), outside torch.compile, "
+        "in a Python that has lowtune installed, and is not started with -I, -E or -S"
     )
 
 
-def _run(command: Sequence[str], environment: dict[str, str]) -> str | None:
-    """Why the program failed, if it did. Its output goes to standard error, which leaves ours clean for JSON."""
-    try:
-        process = subprocess.Popen(
-            command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-        )
-    except OSError as error:
-        raise InputError(f"cannot run '{command[0]}': {error.strerror}") from None
-    tail: deque[str] = deque(maxlen=1)
-    with process:
-        for line in process.stdout or ():
-            sys.stderr.write(line)
-            tail.extend([line.strip()] if line.strip() else [])
-    if process.returncode == 0:
-        return None
-    return f"`{shlex.join(command)}` failed with exit code {process.returncode}" + "".join(f": {end}" for end in tail)
+def _has_enough(folder: Path, extent: Extent) -> Callable[[], bool]:
+    first_at: float | None = None
+
+    def has_enough() -> bool:
+        nonlocal first_at
+        if not (extent.stop_after or extent.capture_time) or not (saved := [*folder.glob(f"[!.]*/{MANIFEST}")]):
+            return False
+        first_at = first_at or time.monotonic()
+        is_late = extent.capture_time is not None and time.monotonic() - first_at >= extent.capture_time
+        return is_late or (extent.stop_after is not None and len(saved) >= extent.stop_after)
+
+    return has_enough
 
 
-def _move(capture: Capture, out: Path) -> Capture:
-    destination = out / capture.folder.name
-    shutil.rmtree(destination, ignore_errors=True)
-    return Capture(capture.folder.rename(destination))
+def _read_events(folder: Path) -> list[dict[str, Any]]:
+    events = []
+    for line in (folder / EVENTS).read_bytes().splitlines():
+        # A kill or a full disk may have cut a line short.
+        with contextlib.suppress(ValueError):
+            events.append(json.loads(line))
+    return events
+
+
+def _refusals(events: list[dict[str, Any]], saved: set[str]) -> Counter[tuple[str, str]]:
+    """How many distinct launches of each kernel were refused for each reason, and never saved later."""
+    refused = dict.fromkeys((event["kernel"], event["refusal"], event["launch"]) for event in events)
+    return Counter((kernel, reason) for kernel, reason, launch in refused if reason and launch not in saved)
+
+
+def _move(captures: list[Capture], folder: Path, out: Path) -> list[Capture]:
+    moved = []
+    for capture, usage in zip(captures, read_usage(folder, [each.folder.name for each in captures]), strict=True):
+        (capture.folder / USAGE).write_text(usage.model_dump_json(), encoding="utf-8")
+        destination = out / capture.folder.name
+        shutil.rmtree(destination, ignore_errors=True)
+        moved.append(Capture(capture.folder.rename(destination)))
+    return moved

@@ -1,163 +1,229 @@
-"""Runs inside the user's program, and saves each distinct launch once."""
+"""Runs inside the user's program: counts its launches, and saves each distinct one once."""
 
+import atexit
+import contextlib
 import fnmatch
+import functools
 import hashlib
 import json
+import os
+import shutil
+import statistics
 import threading
-from collections import Counter
-from dataclasses import replace
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 import triton
-from triton.runtime.autotuner import Autotuner
 
+from lowtune.capture import authors
 from lowtune.capture.absent_driver import AbsentDriver
+from lowtune.capture.clock import Clock
+from lowtune.capture.graphs import Graphs, is_recording_here
 from lowtune.capture.snapshot import Snapshot
+from lowtune.capture.usage import Ledger
 from lowtune.files import file_stem
-from lowtune.launch.arguments import leaves, tensor_of
 from lowtune.launch.call import Launch
 from lowtune.launch.identity import source_hash
-from lowtune.launch.intercept import Intercepted, intercept, last_keywords
+from lowtune.launch.intercept import Intercepted, intercept, is_intercepted
 from lowtune.launch.match import describe
-from lowtune.launch.settings import Plain, plain
-from lowtune.launch.wrappers import AutotuneLayer, Layer
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.targets import Target, find_target
 
 # A kernel whose sizes change at every step would otherwise fill the disk.
 LAUNCHES_PER_KERNEL = 16
+# A further launch takes the place of the lightest one once it has taken this many times as long.
+OVERTAKING = 2
+# A launch is timed this many times, and then once in as many.
+SAMPLES = 16
+# How long a process waits for a time that it may have no later chance to read.
+WAIT_SECONDS = 0.5
 EVENTS = "events.jsonl"
+IN_GRAPH = "it was launched only while a graph was being recorded, when nothing may be copied"
+TOO_MANY = f"only the {LAUNCHES_PER_KERNEL} distinct launches that took most time are kept"
+PRECOMPILED = "it was launched as a binary, as after `warmup` or by torch.compile, which no preset can reach"
+
+_source_hash = functools.lru_cache(maxsize=1024)(source_hash)
 
 
-def record(folder: str, patterns: list[str], target: str) -> None:
-    intercept(Recorder(Path(folder), patterns, find_target(target)))
+def record(folder: str, patterns: list[str], target: str, skip: int = 0, disk_reserve: int = 0) -> None:
+    intercept(Recorder(Path(folder), patterns, find_target(target), skip, disk_reserve))
+
+
+def is_wanted(kernel: str, patterns: Sequence[str]) -> bool:
+    return not patterns or any(fnmatch.fnmatchcase(kernel, pattern) for pattern in patterns)
+
+
+@dataclass(eq=False)
+class _Distinct:
+    """All the launches with one description."""
+
+    kernel: str
+    # Of its capture's folder.
+    name: str
+    count: int = 0
+    times_us: deque[float] = field(default_factory=lambda: deque(maxlen=2 * SAMPLES))
+    typical_us: float = 0
+    # It is saved, being saved, or refused for good.
+    is_settled: bool = False
+
+    @property
+    def weight(self) -> float:
+        return self.count * (self.typical_us or 1)
 
 
 class Recorder:
-    def __init__(self, folder: Path, patterns: list[str], target: Target) -> None:
-        self._folder, self._patterns = folder, patterns
-        self._lock = threading.Lock()
-        self._seen: set[str] = set()
-        self._told: set[tuple[str, str | None]] = set()
-        self._counts: Counter[str] = Counter()
+    def __init__(
+        self, folder: Path, patterns: Sequence[str], target: Target, skip: int = 0, disk_reserve: int = 0
+    ) -> None:
+        self._folder, self._patterns, self._skip, self._disk_reserve = folder, patterns, skip, disk_reserve
+        self._told: set[str] = set()
         # Not `is_available`, which would keep a program that forks from using CUDA in its children.
         self._has_gpu = torch.cuda.device_count() > 0
         self._skipped_a_launch = False
         if not self._has_gpu:
             triton.runtime.driver.set_active(AbsentDriver(target))
+        self._clock, self._graphs = Clock(), Graphs(self._replayed)
+        self._start_counting()
+        os.register_at_fork(after_in_child=self._start_counting)
+        atexit.register(self._collect_times, WAIT_SECONDS)
+        triton.knobs.runtime.launch_enter_hook.add(self._notice_binary)
+
+    def _start_counting(self) -> None:
+        self._lock = threading.RLock()
+        self._ledger = Ledger(self._folder)
+        self._launches: dict[str, _Distinct] = {}
+        self._kept: dict[str, list[_Distinct]] = defaultdict(list)
+        self._calls: Counter[str] = Counter()
+        self._clock.forget()
 
     def __call__(self, stopped: Intercepted) -> Any:
-        name = stopped.kernel.__name__
-        self._tell(name, None)
-        has_real_values = not self._skipped_a_launch
-        snapshot = None
-        # Whatever goes wrong in a capture, the program must run on.
+        kernel, has_real_values = stopped.kernel.__name__, not self._skipped_a_launch
+        distinct = snapshot = None
+        with self._harmless(kernel):
+            distinct = self._count(launch := stopped.launch())
+        if distinct and not distinct.is_settled:
+            with self._harmless(kernel, distinct.name):
+                snapshot = self._snapshot(launch, distinct)
         try:
-            snapshot = self._snapshot(stopped.launch())
-        except Exception as error:
-            self._tell(name, _reason(error))
-        result = None
-        if self._has_gpu:
-            result = stopped.proceed()
-        else:
-            self._skip(stopped)
-        if snapshot is not None:
-            try:
-                self._save(stopped, snapshot, has_real_values)
-            except Exception as error:
-                self._tell(name, _reason(error))
+            result = self._run(stopped, distinct)
+        except BaseException:
+            # The program may catch this, and launch again.
+            if distinct and snapshot:
+                distinct.is_settled = False
+            raise
+        if distinct and snapshot:
+            with self._harmless(kernel, distinct.name):
+                self._save(stopped, snapshot, distinct, has_real_values)
+        self._collect_times(WAIT_SECONDS if snapshot else 0)
         return result
 
-    def _snapshot(self, launch: Launch) -> Snapshot | None:
-        name = launch.kernel.__name__
-        if self._patterns and not any(fnmatch.fnmatchcase(name, pattern) for pattern in self._patterns):
-            return None
+    def _count(self, launch: Launch) -> _Distinct | None:
+        """None for a launch that the user has not asked for, or that does nothing."""
+        kernel = launch.kernel.__name__
+        self._tell(kernel)
         grid = None if callable(launch.grid) else [int(size) for size in launch.grid]
-        identity = json.dumps([name, source_hash(launch.kernel), describe(launch), grid, len(launch.layers)])
-        if identity in self._seen or (grid and 0 in grid):
+        if not is_wanted(kernel, self._patterns) or (grid and 0 in grid):
             return None
-        if launch.kernel.is_gluon():
-            raise LowtuneError("it is a Gluon kernel, whose author has chosen the lowering")
-        if self._has_gpu and torch.cuda.is_current_stream_capturing():
-            raise LowtuneError("it was launched while a graph was being recorded, when nothing may be copied")
-        for argument, value in leaves(launch.keywords):
-            if hasattr(value, "data_ptr") and tensor_of(value) is None:
-                raise LowtuneError(f"{argument} is a {type(value).__name__}, and only torch tensors can be saved")
+        configs = [[*map(authors.config_values, getattr(layer, "configs", ())[:1])] for layer in launch.layers]
+        identity = json.dumps([kernel, _source_hash(launch.kernel), describe(launch), grid, len(launch.layers)])
+        # Two autotuners may wrap one function.
+        identity += json.dumps(configs) if any(configs) else ""
+        name = f"{file_stem(kernel)}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
         with self._lock:
-            if identity in self._seen:
+            self._calls[kernel] += 1
+            if self._calls[kernel] <= self._skip:
                 return None
-            if self._counts[name] >= LAUNCHES_PER_KERNEL:
-                raise LowtuneError(f"only its first {LAUNCHES_PER_KERNEL} distinct launches are kept")
-            self._seen.add(identity)
-            self._counts[name] += 1
-        folder = self._folder / f"{file_stem(name)}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-        return None if folder.exists() else Snapshot(launch, folder)
+            distinct = self._launches.setdefault(name, _Distinct(kernel, name))
+        if is_recording_here():
+            self._graphs.note(name)
+        else:
+            self._add(distinct, 1)
+        return distinct
 
-    def _skip(self, stopped: Intercepted) -> None:
-        """With no GPU the author's autotuner cannot time anything, so its first config stands."""
-        self._skipped_a_launch = True
-        for wrapper, survivors in _surviving_configs(stopped):
-            wrapper.best_config = survivors[0]
+    def _snapshot(self, launch: Launch, distinct: _Distinct) -> Snapshot | None:
+        with self._graphs.held_off() as may_copy:
+            kept = self._kept[distinct.kernel]
+            if distinct.is_settled:
+                return None
+            if not may_copy:
+                raise LowtuneError(IN_GRAPH)
+            if len(kept) >= LAUNCHES_PER_KERNEL and distinct.weight <= OVERTAKING * min(each.weight for each in kept):
+                raise LowtuneError(TOO_MANY)
+            distinct.is_settled = True
+            if (self._folder / distinct.name).exists():
+                # Another process of the program has saved it.
+                kept.append(distinct)
+                return None
+            return Snapshot(launch, self._folder / distinct.name, self._disk_reserve)
 
-    def _save(self, stopped: Intercepted, snapshot: Snapshot, has_real_values: bool) -> None:
-        launch, passed = stopped.launch(), last_keywords()
-        autotuners = _surviving_configs(stopped)
-        shipped = {key: value for wrapper, _ in autotuners for key, value in _values(wrapper.best_config).items()}
-        # The hooks have run already; a second run would undo the kernel's work.
-        call = replace(launch, layers=tuple(map(_without_hooks, launch.layers))).resolve(shipped)
-        for key, value in (passed or {}).items() if stopped.wrappers else ():
-            expected = call.keywords.get(key, value if key in ("grid", "warmup") else ())
-            is_same = expected is value if tensor_of(value) is not None else plain(expected) == plain(value)
-            if not is_same:
-                raise LowtuneError(f"a wrapper sets {key} in a way that lowtune cannot repeat")
-        snapshot.write(
-            launch,
-            call.grid,
-            shipped=shipped,
-            author_configs=[_values(config) for _, survivors in autotuners for config in survivors],
-            configs_are_tied=any(
-                wrapper.early_config_prune or len({config.pre_hook for config in wrapper.configs}) > 1
-                for wrapper, _ in autotuners
-            ),
-            has_real_values=has_real_values,
-        )
+    def _run(self, stopped: Intercepted, distinct: _Distinct | None) -> Any:
+        if not self._has_gpu:
+            self._skipped_a_launch = True
+            return authors.pick_first_configs(stopped)
+        if distinct is None or (len(distinct.times_us) >= SAMPLES and distinct.count % SAMPLES):
+            return stopped.proceed()
+        with self._clock.timing(stopped.wrappers, functools.partial(self._timed, distinct)):
+            return stopped.proceed()
 
-    def _tell(self, kernel: str, refusal: str | None) -> None:
-        if (kernel, refusal) not in self._told:
-            self._told.add((kernel, refusal))
-            with (self._folder / EVENTS).open("a", encoding="utf-8") as events:
-                events.write(json.dumps({"kernel": kernel, "refusal": refusal}) + "\n")
+    def _save(self, stopped: Intercepted, snapshot: Snapshot, distinct: _Distinct, has_real_values: bool) -> None:
+        with self._graphs.held_off() as may_copy:
+            if not may_copy:
+                distinct.is_settled = False
+                raise LowtuneError(IN_GRAPH)
+            call, fields = authors.shipped_call(stopped)
+            if 0 in call.grid:
+                return
+            snapshot.write(stopped.launch(), call, has_real_values=has_real_values, **fields)
+            kept = self._kept[distinct.kernel]
+            if len(kept) >= LAUNCHES_PER_KERNEL:
+                kept.remove(lightest := min(kept, key=lambda each: each.weight))
+                shutil.rmtree(self._folder / lightest.name, ignore_errors=True)
+                lightest.is_settled = False
+                self._tell(lightest.kernel, TOO_MANY, lightest.name)
+            kept.append(distinct)
 
+    def _add(self, distinct: _Distinct, count: int) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            distinct.count += count
+            self._ledger.write(distinct.name, distinct.count, distinct.count * distinct.typical_us)
 
-def _surviving_configs(stopped: Intercepted) -> list[tuple[Any, list[Any]]]:
-    """Each autotuner, with the configs that its own pruning leaves for this launch."""
-    found = []
-    positional = dict(zip(stopped.kernel.arg_names, stopped.args, strict=False))
-    kwargs = dict(stopped.kwargs)
-    for wrapper in stopped.wrappers:
-        if not isinstance(wrapper, Autotuner):
-            for name, heuristic in wrapper.values.items():
-                kwargs[name] = heuristic(positional | kwargs)
-            continue
-        before, wrapper.nargs = getattr(wrapper, "nargs", None), positional
-        survivors = list(wrapper.prune_configs(kwargs) if len(wrapper.configs) > 1 else wrapper.configs)
-        wrapper.nargs = before
-        found.append((wrapper, survivors))
-        kwargs |= survivors[0].all_kwargs()
-    return found
+    def _timed(self, distinct: _Distinct, time_us: float) -> None:
+        with self._lock:
+            distinct.times_us.append(time_us)
+            distinct.typical_us = statistics.median_low(distinct.times_us)
+            self._add(distinct, 0)
 
+    def _replayed(self, counts: Counter[str]) -> None:
+        for name in counts.keys() & self._launches.keys():
+            self._add(self._launches[name], counts[name])
 
-def _without_hooks(layer: Layer) -> Layer:
-    if not isinstance(layer, AutotuneLayer):
-        return layer
-    return AutotuneLayer([triton.Config(**{**vars(config), "pre_hook": None}) for config in layer.configs])
+    def _collect_times(self, seconds: float) -> None:
+        # After a fault on the GPU no event can be read. The program will meet that fault itself.
+        with self._graphs.held_off() as may_ask, contextlib.suppress(RuntimeError):
+            if may_ask:
+                self._clock.collect(seconds)
 
+    def _notice_binary(self, metadata: Any) -> None:
+        kernel = getattr(metadata, "data", {}).get("name", "a kernel")
+        if not is_intercepted() and is_wanted(kernel, self._patterns):
+            self._tell(kernel, PRECOMPILED)
 
-def _values(config: Any) -> dict[str, Plain]:
-    return {key: plain(value) for key, value in config.all_kwargs().items()}
+    @contextlib.contextmanager
+    def _harmless(self, kernel: str, launch: str = "") -> Iterator[None]:
+        """Whatever goes wrong in a capture, the program must run on."""
+        try:
+            yield
+        except Exception as error:
+            reason = str(error) if isinstance(error, LowtuneError) else f"{type(error).__name__}: {error}"
+            self._tell(kernel, reason, launch)
 
-
-def _reason(error: Exception) -> str:
-    return str(error) if isinstance(error, LowtuneError) else f"{type(error).__name__}: {error}"
+    def _tell(self, kernel: str, refusal: str | None = None, launch: str = "") -> None:
+        line = json.dumps({"kernel": kernel, "refusal": refusal, "launch": launch}) + "\n"
+        if line not in self._told:
+            self._told.add(line)
+            with contextlib.suppress(OSError), (self._folder / EVENTS).open("a", encoding="utf-8") as events:
+                events.write(line)

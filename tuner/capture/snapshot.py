@@ -1,9 +1,8 @@
 """Copies a launch's arguments before it runs, and writes them as a capture afterwards."""
 
+import contextlib
 import json
 import os
-import pickle
-import shutil
 import sys
 import tempfile
 import time
@@ -14,50 +13,41 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from lowtune.capture import kernels, store
-from lowtune.launch.arguments import Grid, place_in, storage_spans, tensors
-from lowtune.launch.call import Launch
+from lowtune.capture import kernels, limits, store
+from lowtune.capture.grids import tabulate
+from lowtune.capture.windows import copy_out, find_windows, reach
+from lowtune.launch.arguments import leaves, tensor_of
+from lowtune.launch.call import Call, Launch
 from lowtune.launch.identity import source_hash
 from lowtune.launch.match import describe
 from lowtune.launch.wrappers import AutotuneLayer
 from lowtune.lowering.environment import compiler_environment
 from lowtune.lowering.errors import LowtuneError
 
-# A capture may take this share of the free disk space.
-DISK_SHARE = 0.5
 # A grid may read a table of lengths, of up to this many elements, that is not an argument.
 SMALL_TENSOR = 4096
 
 
 class Snapshot:
-    def __init__(self, launch: Launch, folder: Path) -> None:
-        named = tensors(launch.keywords)
+    def __init__(self, launch: Launch, folder: Path, disk_reserve: int = 0) -> None:
+        _check_kinds(launch)
         self._folder = folder
         self._match = describe(launch)
         self._launched_at = time.time_ns()
-        self._spans = storage_spans(named)
-        needed, free = sum(stop - start for start, stop in self._spans), shutil.disk_usage(folder.parent).free
-        if needed > DISK_SHARE * free:
-            raise LowtuneError(f"its arguments take {needed >> 20} MiB, over half of the free disk space")
-        self._contents = [torch.empty(stop - start, dtype=torch.uint8, device="cpu") for start, stop in self._spans]
-        storages = {
-            (storage.data_ptr(), storage.nbytes()): storage
-            for storage in (tensor.untyped_storage() for tensor in named.values())
-        }
-        for (address, size), storage in storages.items():
-            for (start, stop), content in zip(self._spans, self._contents, strict=True):
-                if start <= address < stop:
-                    source = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-                    content[address - start :][:size].copy_(source)
+        self._windows = find_windows(launch.keywords)
+        needed = sum(len(window.kept) for window in self._windows)
+        limits.check_disk(needed, folder.parent, disk_reserve)
+        limits.check_memory(needed)
+        self._contents = [copy_out(window, launch.keywords) for window in self._windows]
 
-    def write(self, launch: Launch, grid: Grid, **tuning: Any) -> None:
+    def write(self, launch: Launch, call: Call, **tuning: Any) -> None:
         """`tuning` holds the manifest's fields about the author's autotuner and the values."""
-        kernel = kernels.dumps(launch.kernel, self._reference)
         try:
-            pickled = self._pickle(launch)
-        except (TypeError, ValueError, RuntimeError, pickle.PicklingError):
-            # A grid often closes over a whole module or autograd context. Its value will do.
-            pickled = self._pickle(replace(launch, grid=grid))
+            pickles = self._pickles(launch)
+        except Exception:
+            # Pickling can raise anything. A grid often closes over a whole module or autograd context.
+            launch = replace(launch, grid=tabulate(launch, call) if callable(launch.grid) else call.grid)
+            pickles = self._pickles(launch)
         prefixes = sys.prefix + os.sep + "lib", sys.base_prefix + os.sep + "lib"
         manifest = store.Manifest(
             kernel=launch.kernel.__name__,
@@ -65,20 +55,30 @@ class Snapshot:
             launched_at=self._launched_at,
             match=self._match,
             storages=[
-                store.StorageInfo(size=stop - start, misalignment=start % store.STORAGE_ALIGNMENT)
-                for start, stop in self._spans
+                store.StorageInfo(
+                    size=len(window.kept),
+                    misalignment=window.kept.start % store.STORAGE_ALIGNMENT,
+                    whole_size=None if window.kept == window.whole else len(window.whole),
+                )
+                for window in self._windows
             ],
-            has_bytecode=any(b"_make_function" in each for each in (kernel, pickled)),
+            has_bytecode=any(b"_make_function" in each for each in pickles.values()),
             import_path=[str(Path(folder).resolve()) for folder in sys.path if not str(folder).startswith(prefixes)],
             environment=compiler_environment(),
             **tuning,
         )
+        # Without these, the capture still opens wherever the program's modules can be imported.
+        with contextlib.suppress(Exception), kernels.own_modules_by_value():
+            if (standalone := self._pickles(launch)) != pickles:
+                pickles |= {store.STANDALONE + name: content for name, content in standalone.items()}
+        self._publish({**pickles, store.MANIFEST: manifest.model_dump_json(indent=1, exclude_none=True).encode()})
+
+    def _publish(self, files: dict[str, bytes]) -> None:
         with tempfile.TemporaryDirectory(prefix=".", dir=self._folder.parent) as scratch:
             draft = Path(scratch, "capture")
             draft.mkdir()
-            (draft / store.KERNEL).write_bytes(kernel)
-            (draft / store.LAUNCH).write_bytes(pickled)
-            (draft / store.MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+            for name, content in files.items():
+                (draft / name).write_bytes(content)
             contents = {str(number): content for number, content in enumerate(self._contents)}
             safetensors.torch.save_file(contents, draft / store.STORAGES)
             try:
@@ -88,19 +88,41 @@ class Snapshot:
                 if not self._folder.exists():
                     raise
 
-    def _pickle(self, launch: Launch) -> bytes:
+    def _pickles(self, launch: Launch) -> dict[str, bytes]:
         layers = [
             ("autotune", list(layer.configs)) if isinstance(layer, AutotuneLayer) else ("heuristics", layer.values)
             for layer in launch.layers
         ]
-        return kernels.dumps({"layers": layers, "keywords": launch.keywords, "grid": launch.grid}, self._reference)
+        parts = {
+            store.KERNEL: launch.kernel,
+            store.LAUNCH: {"layers": layers, "keywords": launch.keywords, "grid": launch.grid},
+        }
+        return {name: kernels.dumps(part, self._reference) for name, part in parts.items()}
 
     def _reference(self, value: Any) -> str | None:
         """Tensors are saved as views of the storages. Of a large one that is no argument, only the shape is kept."""
         if not isinstance(value, torch.Tensor):
             return None
         dtype = str(value.dtype).removeprefix("torch.")
-        place = place_in(self._spans, value)
-        is_small = place is None and value.numel() <= SMALL_TENSOR and not (value.is_meta or value.is_complex())
+        base, addresses = value.untyped_storage().data_ptr(), reach(value)
+        places = [
+            (number, addresses.start - window.kept.start)
+            for number, window in enumerate(self._windows)
+            if base in window.whole and window.kept.start <= addresses.start and addresses.stop <= window.kept.stop
+        ]
+        is_small = not places and value.numel() <= SMALL_TENSOR and not (value.is_meta or value.is_complex())
         values = value.flatten().tolist() if is_small else []
-        return json.dumps([place, dtype, list(value.shape), list(value.stride()), values])
+        return json.dumps([places[0] if places else None, dtype, list(value.shape), list(value.stride()), values])
+
+
+def _check_kinds(launch: Launch) -> None:
+    if launch.kernel.is_gluon():
+        raise LowtuneError("it is a Gluon kernel, whose author has chosen the lowering")
+    for name, value in leaves(launch.keywords):
+        if (tensor := tensor_of(value)) is None:
+            if hasattr(value, "data_ptr"):
+                raise LowtuneError(f"{name} is a {type(value).__name__}, and only torch tensors can be saved")
+        elif tensor.is_meta:
+            raise LowtuneError(f"{name} is a meta tensor, which has no values")
+        elif tensor.is_cpu and tensor.numel() and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            raise LowtuneError(f"{name} is in host memory, so times taken on a copy on the GPU would not hold")

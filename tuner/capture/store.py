@@ -13,6 +13,8 @@ import safetensors.torch
 import torch
 
 from lowtune.capture import kernels
+from lowtune.capture.limits import check_memory
+from lowtune.capture.usage import Usage
 from lowtune.files import Document, check_format, validated
 from lowtune.launch.call import Launch
 from lowtune.launch.settings import Plain
@@ -21,6 +23,9 @@ from lowtune.lowering.errors import InputError, LowtuneError
 
 FORMAT = 1
 MANIFEST, KERNEL, LAUNCH, STORAGES = "capture.json", "kernel.pickle", "launch.pickle", "storages.safetensors"
+USAGE = "usage.json"
+# Marks a second pair of pickles, which import none of the program's own modules.
+STANDALONE = "standalone-"
 # A storage is put back at the same distance from a multiple of this.
 STORAGE_ALIGNMENT = 256
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -29,6 +34,8 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 class StorageInfo(Document):
     size: int
     misalignment: int
+    # Where only a window of the storage was saved.
+    whole_size: int | None = None
 
 
 class Manifest(Document):
@@ -68,6 +75,18 @@ class Capture:
         return validated(Manifest, data, path)
 
     @cached_property
+    def usage(self) -> Usage:
+        path = self.folder / USAGE
+        try:
+            return Usage.model_validate_json(path.read_bytes()) if path.exists() else Usage()
+        except ValueError:
+            raise InputError(f"{path} is damaged; delete it, or capture the program again") from None
+
+    @property
+    def size(self) -> int:
+        return sum(storage.size for storage in self.manifest.storages)
+
+    @cached_property
     def kernel(self) -> Any:
         manifest = self.manifest
         if manifest.has_bytecode and manifest.python != PYTHON:
@@ -97,11 +116,25 @@ class Capture:
         return Launch(kernel, layers, saved["keywords"], saved["grid"])
 
     def launch_on_host(self) -> Launch:
+        check_memory(self.size)
         storages = []
         for info, content in zip(self.manifest.storages, self.read_storages(), strict=True):
             padded = torch.empty(info.misalignment + info.size, dtype=torch.uint8)
             storages.append(padded[info.misalignment :].copy_(content))
         return self.launch_on(storages)
+
+    @cached_property
+    def _prefix(self) -> str:
+        """Both pickles come from one pair, or the kernel and its arguments would hold different classes."""
+        if self.manifest.python != PYTHON:
+            return ""
+        try:
+            for name in (KERNEL, LAUNCH):
+                kernels.loads((self.folder / f"{STANDALONE}{name}").read_bytes(), lambda _: torch.empty(0))
+        except Exception:
+            # The pair is absent, or holds a class that cannot be rebuilt from its parts.
+            return ""
+        return STANDALONE
 
     def _unpickle(self, name: str, storages: Sequence[torch.Tensor]) -> Any:
         def view(reference: str) -> torch.Tensor:
@@ -117,14 +150,22 @@ class Capture:
             start = int(home.storage_offset())
             storage = home.untyped_storage()[start : start + home.numel()]
             offset = place[1] // dtype.itemsize
-            return torch.empty(0, dtype=dtype, device=home.device).set_(storage, offset, shape, strides)
+            tensor = torch.empty(0, dtype=dtype, device=home.device).set_(storage, offset, shape, strides)
+            if whole_size := self.manifest.storages[place[0]].whole_size:
+                # Triton asks this before it measures the storage.
+                tensor.ptr_range = lambda: whole_size  # type: ignore[attr-defined]
+            return tensor
 
+        name = self._prefix + name
         try:
             return kernels.loads((self.folder / name).read_bytes(), view)
         except (OSError, EOFError, pickle.UnpicklingError) as error:
             raise InputError(f"{self.folder / name} is damaged ({error}); capture the program again") from None
         except (ImportError, AttributeError) as error:
             raise LowtuneError(f"its capture needs code that cannot be imported here: {error}") from None
+        except (Exception, SystemExit) as error:
+            # Unpickling runs the program's own code.
+            raise LowtuneError(f"its capture cannot be opened: {type(error).__name__}: {error}") from None
 
 
 def find_captures(folder: Path) -> list[Capture]:

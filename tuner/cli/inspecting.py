@@ -7,6 +7,7 @@ from lowtune.cli.output import print_json, print_rows, warn
 from lowtune.cli.request import Request, output_folder
 from lowtune.cli.subjects import prepare
 from lowtune.lowering.errors import InputError, LowtuneError
+from lowtune.reports import wording
 from lowtune.scratch import scratch_folder
 from lowtune.search.space import Space
 from lowtune.search.subject import Subject
@@ -18,11 +19,12 @@ def capture(request: Request, out: Path, as_json: bool) -> None:
         raise InputError(f"{request.source[0]} is a folder; `capture` takes a .py file or `-- command`")
     captures = request.captures(output_folder(out))
     if as_json:
-        print_json([{"kernel": each.manifest.kernel, "folder": str(each.folder)} for each in captures])
+        described = [{"kernel": each.manifest.kernel, "folder": str(each.folder)} for each in captures]
+        print_json([fields | each.usage.model_dump() for fields, each in zip(described, captures, strict=True)])
         return
     for each in captures:
-        size = sum(storage.size for storage in each.manifest.storages)
-        print(f"{each.manifest.kernel}: {each.folder} ({size / 2**20:.1f} MiB)")
+        figures = filter(None, [f"{each.size / 2**20:.1f} MiB", wording.usage(each.usage.count, each.usage.share)])
+        print(f"{each.manifest.kernel}: {each.folder} ({', '.join(figures)})")
 
 
 def knobs(request: Request, as_json: bool) -> None:
@@ -43,13 +45,15 @@ def knobs(request: Request, as_json: bool) -> None:
         print(f"{launch['kernel']} on {launch['target']}\n  searched, starting from the first value:")
         notes = {knob["name"]: f"  ({knob['note']})" if "note" in knob else "" for knob in launch["knobs"]}
         print_rows({k["name"]: ", ".join(map(str, k["values"])) + notes[k["name"]] for k in launch["knobs"]}, "    ")
+        print("".join(f"  where {text}\n" for text in launch["constraints"]), end="")
         print("  fixed:")
         print_rows({item["name"]: item["reason"] for item in launch["fixed"]}, "    ")
 
 
 def _described(subject: Subject, space: Space) -> dict[str, Any]:
     def note(name: str) -> dict[str, str]:
-        is_ours = name in subject.constexprs and name not in subject.manifest.shipped
+        listed = {config[name] for config in subject.manifest.author_configs if name in config}
+        is_ours = name in subject.constexprs and not listed.issuperset(space.dimensions[name])
         if line := subject.survey.loops.get(name.partition(".")[2]):
             return {"note": f"the loop at line {line}"}
         return {"note": "unconfirmed until a candidate's output is checked"} if is_ours else {}
@@ -60,4 +64,5 @@ def _described(subject: Subject, space: Space) -> dict[str, Any]:
         "arguments": subject.manifest.match["arguments"],
         "knobs": [{"name": name, "values": values, **note(name)} for name, values in space.dimensions.items()],
         "fixed": [{"name": name, "reason": reason} for name, reason in space.fixed.items()],
+        "constraints": space.constraints,
     }

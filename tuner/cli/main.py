@@ -9,26 +9,13 @@ from typing import Annotated
 
 import typer
 
+from lowtune.capture.extent import Extent
+from lowtune.cli import flags
 from lowtune.cli.output import warn
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.lowering.user_knob import KNOB_FILES, knob_files
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
-
-SOURCE_HELP = "A capture folder, a .py file with its arguments, or `-- any command`. lowtune's flags go before it."
-Source = Annotated[list[str], typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
-Kernels = Annotated[list[str] | None, typer.Option("--kernel", metavar="GLOB", help="Only kernels with such a name.")]
-TargetName = Annotated[
-    str | None,
-    typer.Option("--target", metavar="GPU", help="h100, mi300x, mi355x, sm90, gfx942, ... Default: this GPU, or h100."),
-]
-Sets = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Fix a knob or a constexpr.")]
-Spaces = Annotated[list[str] | None, typer.Option("--space", metavar="K=V,V", help="Search K over these values.")]
-Configs = Annotated[
-    list[str] | None,
-    typer.Option("--config", metavar="YAML", help="quick, default, thorough, h100, mi300x, or a file."),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -46,83 +33,122 @@ def lowtune(
 
 @app.command()
 def tune(
-    source: Source,
+    source: flags.Source,
     trials: Annotated[int | None, typer.Option(metavar="N", help="Most candidates for each launch.")] = None,
     time: Annotated[float | None, typer.Option(metavar="S", help="Most seconds of search for each launch.")] = None,
-    config: Configs = None,
-    space: Spaces = None,
-    sets: Sets = None,
+    config: flags.Configs = None,
+    space: flags.Spaces = None,
+    sets: flags.Sets = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where presets and the report go.")] = Path("lowtune-out"),
-    kernel: Kernels = None,
-    target: TargetName = None,
-    as_json: Json = False,
+    kernel: flags.Kernels = None,
+    target: flags.TargetName = None,
+    as_json: flags.Json = False,
+    skip: flags.Skip = 0,
+    stop_after: flags.StopAfter = None,
+    capture_time: flags.CaptureTime = None,
+    launches: Annotated[int | None, typer.Option(metavar="N", help="Most launches to tune, by GPU time.")] = None,
+    total_time: Annotated[float | None, typer.Option(metavar="S", help="Start on no launch after S seconds.")] = None,
+    constraints: flags.Constraints = None,
+    exact: flags.Exact = False,
+    rtol: flags.Rtol = None,
+    atol: flags.Atol = None,
+    reference: flags.ReferenceName = None,
 ) -> None:
     """Captures, searches, checks and measures; writes presets and a report."""
     from lowtune.cli import request, tuning
 
-    asked = request.Request.parse(source, kernel, target, sets, space, config, trials=trials, time=time)
+    extent = Extent(skip, stop_after, capture_time)
+    check = {"exact": exact or None, "rtol": rtol, "atol": atol, "reference": reference}
+    budget = {"trials": trials, "time": time, "launches": launches, "total_time": total_time}
+    asked = request.Request.parse(
+        source, kernel, target, sets, space, config, extent, constraints=constraints, **budget, **check
+    )
     raise typer.Exit(tuning.tune(asked, out, as_json))
 
 
 @app.command()
 def verify(
     preset: Annotated[Path, typer.Argument(metavar="PRESET", help="A preset file, or a folder of them.")],
-    source: Source,
-    config: Configs = None,
-    kernel: Kernels = None,
-    as_json: Json = False,
+    source: flags.Source,
+    config: flags.Configs = None,
+    kernel: flags.Kernels = None,
+    as_json: flags.Json = False,
+    skip: flags.Skip = 0,
+    stop_after: flags.StopAfter = None,
+    capture_time: flags.CaptureTime = None,
+    exact: flags.Exact = False,
+    rtol: flags.Rtol = None,
+    atol: flags.Atol = None,
+    reference: flags.ReferenceName = None,
 ) -> None:
     """Checks and times a preset or a shortlist on this GPU, and saves the result beside it."""
     from lowtune.cli import request, verifying
 
-    raise typer.Exit(verifying.verify(preset, request.Request.parse(source, kernel, configs=config), as_json))
+    extent = Extent(skip, stop_after, capture_time)
+    check = {"exact": exact or None, "rtol": rtol, "atol": atol, "reference": reference}
+    asked = request.Request.parse(source, kernel, None, None, None, config, extent, **check)
+    raise typer.Exit(verifying.verify(preset, asked, as_json))
 
 
 @app.command()
 def capture(
-    source: Source,
+    source: flags.Source,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the captures go; it is then a SOURCE.")],
-    kernel: Kernels = None,
-    target: TargetName = None,
-    as_json: Json = False,
+    kernel: flags.Kernels = None,
+    target: flags.TargetName = None,
+    as_json: flags.Json = False,
+    skip: flags.Skip = 0,
+    stop_after: flags.StopAfter = None,
+    capture_time: flags.CaptureTime = None,
 ) -> None:
     """Saves a program's launches."""
     from lowtune.cli import inspecting, request
 
-    inspecting.capture(request.Request.parse(source, kernel, target), out, as_json)
+    extent = Extent(skip, stop_after, capture_time)
+    inspecting.capture(request.Request.parse(source, kernel, target, extent=extent), out, as_json)
 
 
 @app.command()
 def knobs(
-    source: Source,
-    config: Configs = None,
-    space: Spaces = None,
-    sets: Sets = None,
-    kernel: Kernels = None,
-    target: TargetName = None,
-    as_json: Json = False,
+    source: flags.Source,
+    config: flags.Configs = None,
+    space: flags.Spaces = None,
+    sets: flags.Sets = None,
+    kernel: flags.Kernels = None,
+    target: flags.TargetName = None,
+    as_json: flags.Json = False,
+    skip: flags.Skip = 0,
+    stop_after: flags.StopAfter = None,
+    capture_time: flags.CaptureTime = None,
+    constraints: flags.Constraints = None,
 ) -> None:
     """Shows what would be searched, and why the rest would not."""
     from lowtune.cli import inspecting, request
 
-    inspecting.knobs(request.Request.parse(source, kernel, target, sets, space, config), as_json)
+    extent = Extent(skip, stop_after, capture_time)
+    asked = request.Request.parse(source, kernel, target, sets, space, config, extent, constraints=constraints)
+    inspecting.knobs(asked, as_json)
 
 
 @app.command()
 def lower(
-    source: Source,
-    sets: Sets = None,
+    source: flags.Source,
+    sets: flags.Sets = None,
     emit: Annotated[
         str | None, typer.Option(metavar="STAGE", help="Print only ttir, ttgir, llir or asm (PTX or AMDGCN).")
     ] = None,
-    kernel: Kernels = None,
-    target: TargetName = None,
-    as_json: Json = False,
+    kernel: flags.Kernels = None,
+    target: flags.TargetName = None,
+    as_json: flags.Json = False,
+    skip: flags.Skip = 0,
+    stop_after: flags.StopAfter = None,
+    capture_time: flags.CaptureTime = None,
 ) -> None:
     """Compiles once, and shows what the compiler made."""
     from lowtune.cli import lowering, request
 
-    lowering.lower(request.Request.parse(source, kernel, target, sets), emit, as_json)
+    extent = Extent(skip, stop_after, capture_time)
+    lowering.lower(request.Request.parse(source, kernel, target, sets, extent=extent), emit, as_json)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -150,7 +176,7 @@ def _with_script_set_apart(words: list[str]) -> list[str]:
         if word == "--":
             break
         before = words[position - 1]
-        is_a_value = before.startswith("--") and before != "--json" and "=" not in before
+        is_a_value = before.startswith("--") and before not in flags.SWITCHES and "=" not in before
         if word.endswith(".py") and not word.startswith("-") and not is_a_value:
             return [*words[:position], "--", *words[position:]]
     return words

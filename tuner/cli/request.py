@@ -3,10 +3,11 @@
 import fnmatch
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from lowtune.capture.extent import Extent
 from lowtune.capture.program import capture_program
 from lowtune.capture.store import Capture, find_captures
 from lowtune.cli.commands import as_command
@@ -20,7 +21,7 @@ from lowtune.search.config import SearchConfig, load_config
 from lowtune.search.space import Wishes
 
 Words = Sequence[str] | None
-_OWN_FLAGS = ("--json", "--set", "--space", "--trials", "--target", "--kernel", "--emit")
+_OWN_FLAGS = ("--json", "--set", "--space", "--trials", "--target", "--kernel", "--emit", "--exact", "--stop-after")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Request:
     gpu: Gpu | None
     config: SearchConfig
     wishes: Wishes
+    extent: Extent = field(default_factory=Extent)
 
     @classmethod
     def parse(
@@ -44,20 +46,24 @@ class Request:
         sets: Words = None,
         spaces: Words = None,
         configs: Words = None,
+        extent: Extent | None = None,
         **flags: object,
     ) -> Self:
         gpu = current_gpu()
         target = find_target(target_name if target_name is not None else gpu.arch if gpu else "h100")
         config = load_config(configs or (), target, **flags)
-        # A broken file of the user's own knobs should fail before their program runs.
+        # A broken file of the user's own knobs or reference should fail before their program runs.
         all_knobs()
+        _ = config.reference_file
         wishes = _wishes(config, sets or (), spaces or ())
         is_folder = Path(source[0]).is_dir() and len(source) == 1
         if source[0].endswith(".py") and (flag := next((word for word in source if word in _OWN_FLAGS), None)):
             warn(f"{flag} comes after {source[0]}, so it goes to that script; lowtune's own flags go before it")
         command = None if is_folder else as_command(source)
+        if is_folder and extent not in (None, Extent()):
+            raise InputError(f"--skip, --stop-after and --capture-time need a program, and {source[0]} is a folder")
         usable = gpu if gpu and gpu.arch == target.arch else None
-        return cls(source, command, list(patterns or ()), target, usable, config, wishes)
+        return cls(source, command, list(patterns or ()), target, usable, config, wishes, extent or Extent())
 
     @property
     def typed_source(self) -> str:
@@ -67,7 +73,7 @@ class Request:
     def captures(self, folder: Path) -> list[Capture]:
         """The source's launches. A program's are saved in `folder`."""
         if self.command is not None:
-            return capture_program(self.command, folder, self.patterns, self.target, warn)
+            return capture_program(self.command, folder, self.patterns, self.target, warn, self.extent)
         captures = find_captures(Path(self.source[0]))
         if not captures:
             raise InputError(f"{self.source[0]} holds no capture; `lowtune capture --out DIR PROGRAM` makes one")
@@ -100,7 +106,7 @@ def _wishes(config: SearchConfig, sets: Sequence[str], spaces: Sequence[str]) ->
         values |= {name: [value] for name, value in fixed.items()}
         pinned = pinned - searched.keys() | fixed.keys()
     # Names stay as written: WARP_SPECIALIZE may be a constexpr, and only the kernel can tell.
-    return Wishes(values, frozenset(pinned & values.keys()))
+    return Wishes(values, frozenset(pinned & values.keys()), config.constraints)
 
 
 def _folded(name: str) -> str:

@@ -1,6 +1,6 @@
 """What `tune` and `verify` share: each launch's result is saved as soon as it is known."""
 
-import shlex
+import bisect
 import sys
 import tempfile
 import time
@@ -13,11 +13,11 @@ from lowtune.cli.output import print_json
 from lowtune.cli.progress import show_progress
 from lowtune.cli.request import Request
 from lowtune.cli.subjects import Prepared
+from lowtune.cli.summary import summary
 from lowtune.files import write_atomically
-from lowtune.launch.settings import show
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.presets.store import save_preset
-from lowtune.reports import html, wording
+from lowtune.reports import html
 from lowtune.reports.run import LaunchResult, Run
 from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.space import Space
@@ -32,6 +32,8 @@ class Session:
         self._folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=out / "runs"))
         self._folder.chmod(out.stat().st_mode)
         self._run = Run(triton=triton.__version__, source=request.typed_source, launches=[])
+        # The run lists its launches in the program's order.
+        self._launched_at: list[int] = []
         self._checkpoints: list[Checkpoint] = []
 
     def tune(self, tuner: Tuner, capture: Capture, prepared: Prepared | str) -> LaunchResult:
@@ -48,13 +50,26 @@ class Session:
             result = tuner.blank_result(manifest, str(error))
         else:
             result.preset = save_preset(preset_for(subject, result, tuner.config.finalists), self._out).name
-        self._run.launches.append(result)
-        write_atomically(self._folder / "run.json", self._run.model_dump_json(indent=1))
+        self._add(capture, result)
+        self._store()
         return result
+
+    def leave(self, tuner: Tuner, capture: Capture, limit: str) -> None:
+        reason = f"left out by the budget, {limit}; raise that, or name it with --kernel"
+        self._add(capture, tuner.blank_result(capture.manifest, reason).model_copy(update={"is_left": True}))
+
+    def _add(self, capture: Capture, result: LaunchResult) -> None:
+        result.count, result.share, result.rank = capture.usage.count, capture.usage.share, len(self._run.launches) + 1
+        place = bisect.bisect(self._launched_at, capture.manifest.launched_at)
+        self._launched_at.insert(place, capture.manifest.launched_at)
+        self._run.launches.insert(place, result)
+
+    def _store(self) -> None:
+        write_atomically(self._folder / "run.json", self._run.model_dump_json(indent=1))
 
     def _resumed(self, tuner: Tuner, subject: Subject, space: Space, number: int) -> LaunchResult:
         title = f"[{number}/{self._total}] {subject.name}"
-        checkpoint = Checkpoint.resume(self._out, subject, space, tuner.gpu)
+        checkpoint = Checkpoint.resume(self._out, subject, space, tuner.gpu, tuner.config.check_for(subject.name))
         self._checkpoints.append(checkpoint)
         if result := checkpoint.result(tuner.config):
             print(f"{title}: finished before the interruption", file=sys.stderr)
@@ -68,32 +83,13 @@ class Session:
 
     def finish(self, as_json: bool) -> int:
         """Writes the report, prints the summary, and gives the exit code."""
+        self._store()
         report = self._out / "report.html"
         write_atomically(report, html.render(self._run))
         for checkpoint in self._checkpoints:
             checkpoint.discard()
-        print(self._summary(report), file=sys.stderr if as_json else sys.stdout)
+        ranked = sorted(self._run.launches, key=lambda launch: launch.rank)
+        print(summary(ranked, self._request, self._out, report), file=sys.stderr if as_json else sys.stdout)
         if as_json:
             print_json([launch.model_dump(mode="json") for launch in self._run.launches])
         return 0 if any(launch.preset for launch in self._run.launches) else 1
-
-    def _summary(self, report: Path) -> str:
-        lines = []
-        for launch in self._run.launches:
-            lines += [f"{launch.kernel} {wording.first_tensor(launch)}".strip(), f"  {wording.headline(launch)}"]
-            lines += [f"  with {show(launch.changes)}"] if launch.changes else []
-            lines += [f"  {wording.tally(launch)}"] if launch.history else []
-            if launch.history[1:] and all(trial.status != "ok" for trial in launch.history[1:]):
-                lines += [f"  every candidate failed; the first: {launch.history[1].message}"]
-        lines += ["", f"Report: {report}"]
-        request, out = self._request, shlex.quote(str(self._out))
-        kinds = {launch.evidence for launch in self._run.launches if launch.preset}
-        if "measured" in kinds:
-            program = request.typed_source if request.command else "-- python YOUR_PROGRAM.py"
-            lines += ["Apply the presets with:", f"  lowtune run --presets {out} {program}"]
-        if "estimated" in kinds:
-            needs_values = request.gpu is not None
-            source = "YOUR_PROGRAM.py" if needs_values else request.typed_source
-            lines += ["An estimate is never applied. Check and time the shortlist on the GPU with:"]
-            lines += [f"  lowtune verify {out} {source}"]
-        return "\n".join(lines)

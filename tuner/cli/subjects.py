@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from lowtune.capture.store import Capture
 from lowtune.cli.output import warn
 from lowtune.cli.request import Request
+from lowtune.device.reference import ReferenceFile
 from lowtune.files import unknown
 from lowtune.launch.settings import show
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.lowering.knob import AUTO
 from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_knob
+from lowtune.search.repair import Repairer
 from lowtune.search.space import Space, build_space, spelled, wish_refusal
 from lowtune.search.subject import Subject
 from lowtune.workers.compiling import compile_job
@@ -35,6 +37,10 @@ def prepare(request: Request, captures: Sequence[Capture], crew: Crew) -> Iterat
         # A kernel's own argument may have a knob's name.
         _check_knobs(request, {name for capture in captures for name in _parameters(capture)})
         _check_wishes(request, (each[0] for each in map(prepared, captures) if not isinstance(each, str)))
+    if request.wishes.constraints:
+        _check_constraints(request, (each for each in map(prepared, captures) if not isinstance(each, str)))
+    if (file := request.config.reference_file) is not None:
+        _check_reference(file, captures)
     if request.wishes.pinned and not request.wishes.values.keys() - request.wishes.pinned:
         _check_compiles(request, (each for each in map(prepared, captures) if not isinstance(each, str)), crew)
     return ((capture, prepared(capture)) for capture in captures)
@@ -64,6 +70,39 @@ def _check_knobs(request: Request, parameters: set[str]) -> None:
             raise InputError(f"{target.arch} has no {knob.name}: {reason}. Its knobs are {present}")
         for reason in filter(None, (knob.lacking_value(value, target) for value in values)):
             raise InputError(f"{name} on {target.arch}: {reason}")
+
+
+def _check_constraints(request: Request, launches: Iterator[Prepared]) -> None:
+    """A constraint must suit at least one kernel. The others are tuned without it."""
+    unsuited: dict[str, dict[str, None]] = {text: {} for text in request.wishes.constraints}
+    used: set[str] = set()
+    for subject, space in launches:
+        used |= set(space.constraints)
+        for text in unsuited.keys() - set(space.constraints):
+            unsuited[text][subject.name] = None
+        if not space.satisfies_constraints(space.start) and Repairer(space).repaired(space.start) is None:
+            raise InputError(f"no candidate for {subject.name} satisfies {' and '.join(map(repr, space.constraints))}")
+    for text, kernels in unsuited.items():
+        message = (
+            f"the constraint '{text}' names something that is no knob, constexpr or number of {', '.join(kernels)}"
+        )
+        if kernels and text not in used:
+            raise InputError(f"{message}; `lowtune knobs` lists the names")
+        if kernels:
+            warn(message)
+
+
+def _check_reference(file: ReferenceFile, captures: Sequence[Capture]) -> None:
+    kernels = list(dict.fromkeys(capture.manifest.kernel for capture in captures))
+    if file.function and len(kernels) > 1:
+        raise InputError(
+            f"{file.function} is the reference for one kernel; choose from {', '.join(kernels)} with --kernel"
+        )
+    lacking = [kernel for kernel in kernels if not file.function_for(kernel)]
+    if lacking == kernels:
+        raise InputError(f"{file.path} has no function called {' or '.join(kernels)}; name one, as FILE.py:FUNCTION")
+    if lacking:
+        warn(f"{file.path} has no function for {', '.join(lacking)}, so there the kernel as shipped is the reference")
 
 
 def _check_compiles(request: Request, launches: Iterator[Prepared], crew: Crew) -> None:

@@ -6,6 +6,7 @@ from lowtune.capture.store import Capture
 from lowtune.cli.request import Request
 from lowtune.cli.session import Session
 from lowtune.cli.subjects import Prepared, prepare
+from lowtune.device.tolerance import Strictness
 from lowtune.lowering.errors import InputError
 from lowtune.presets.schema import Entry, Preset
 from lowtune.presets.store import read_presets
@@ -31,6 +32,9 @@ def verify(path: Path, request: Request, as_json: bool) -> int:
         for capture, prepared in prepare(request, captures, crew):
             entries = _entries(presets, capture, request)
             budget = {"trials": 1 + len(entries), "time": BASELINE_SECONDS, "sampler": "guided"}
+            # An entry is held to the rule that it was tuned under, unless the user gives another.
+            check = entries[0].evidence.check.model_dump(exclude={"reference"})
+            budget |= check if request.config.strictness == Strictness() else {}
             tuner = Tuner(crew, request.config.model_copy(update=budget), request.target, request.gpu)
             result = session.tune(tuner, capture, prepared if isinstance(prepared, str) else _only(prepared, entries))
             were_measured = all(entry.evidence.kind == "measured" for entry in entries)

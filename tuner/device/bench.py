@@ -8,15 +8,22 @@ from collections.abc import Sequence
 import torch
 import triton
 
+from lowtune.capture.limits import mebibytes
 from lowtune.capture.store import Capture
 from lowtune.device.buffers import Buffers
-from lowtune.device.checker import Checker, Run, Unverifiable, other_values
+from lowtune.device.checker import Checker, Run, Unverifiable, is_varied, other_values
+from lowtune.device.faults import Fault
+from lowtune.device.reference import ReferenceFile, run_reference
 from lowtune.device.roles import find_roles
+from lowtune.device.tolerance import Strictness
+from lowtune.launch.arguments import tensors
 from lowtune.launch.call import Launch
 from lowtune.launch.settings import Settings
 from lowtune.launch.variant import Variant
 from lowtune.lowering.analysis.effects import Effects
+from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.targets import Target
+from lowtune.profiles.neighbours import find_neighbours
 from lowtune.profiles.timing import Replay, Stopwatch, last_level_cache_bytes
 
 # A replay this long hides the few microseconds that starting it takes.
@@ -27,13 +34,26 @@ CACHE_MULTIPLE, MEMORY_SHARE = 3, 0.4
 SCREENING_ROUNDS = 5
 # A candidate this much slower in one replay is not timed further.
 HOPELESS = 1.5
+# A finalist is run and checked again for this long.
+REPEAT_SECONDS = 0.15
+# For the comparison's chunks and the cache's evictor.
+WORKSPACE_BYTES = 2**30
 
 
 class Bench:
-    def __init__(self, capture: Capture, target: Target, effects: Effects) -> None:
+    def __init__(
+        self,
+        capture: Capture,
+        target: Target,
+        effects: Effects,
+        strictness: Strictness | None = None,
+        reference: ReferenceFile | None = None,
+    ) -> None:
         triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
         self._capture, self._target, self._effects = capture, target, effects
-        self._shipped = capture.manifest.shipped
+        self._shipped, self._strictness = capture.manifest.shipped, strictness
+        self._reference = reference.function_for(capture.manifest.kernel) if reference else None
+        _check_memory(capture, effects)
         self._inputs = [content.cuda() for content in capture.read_storages()]
         self._buffers = Buffers(capture.manifest.storages, 1, "cuda")
         self._launch = capture.launch_on(self._buffers.storages())
@@ -50,6 +70,7 @@ class Bench:
         """What is wrong with a candidate, or else its time as a share of the baseline's."""
         variant = self._variant(settings)
         if fault := self.checker.fault(self._runner(variant, settings, self._launch)):
+            self._check_unharmed(fault)
             return fault
         replays = [self._baseline, self._replay(variant, settings)]
         ratios = self._ratios(replays, 1)
@@ -60,10 +81,13 @@ class Bench:
     def recheck(self, settings: Settings) -> str | None:
         """A finalist's harder check: repeated, and on other values too."""
         run = self._runner(self._variant(settings), settings, self._launch)
-        if fault := self.checker.repeated_fault(run):
+        if fault := self.checker.repeated_fault(run, REPEAT_SECONDS):
             return fault
         fault = self._second_checker.fault(run) if self._second_checker else None
-        return fault and f"on other input values, {fault}"
+        return fault and Fault.of(f"on other input values, {fault}", fault.finding.model_copy(update={"witness": ""}))
+
+    def neighbours(self) -> str | None:
+        return find_neighbours(self._stopwatch)
 
     def race(self, candidates: Sequence[Settings], seconds: float, min_rounds: int) -> list[list[float]]:
         """Fresh times for each candidate, taken in alternation."""
@@ -84,7 +108,20 @@ class Bench:
 
     def _checker(self, inputs: Sequence[torch.Tensor]) -> Checker:
         baseline = self._runner(self._stock, self._shipped, self._launch)
-        return Checker(self._buffers, inputs, self._roles, self._effects, baseline)
+        reference = self._prepare_reference if self._reference else None
+        return Checker(self._buffers, inputs, self._roles, self._effects, baseline, self._strictness, reference)
+
+    def _prepare_reference(self) -> Run:
+        assert self._reference is not None
+        arguments = self._launch.resolve(self._shipped).arguments
+        return functools.partial(run_reference, self._reference, arguments, self._effects.written)
+
+    def _check_unharmed(self, fault: Fault) -> None:
+        """A write beyond the guard bands may have hit the expected values, and would fail every later candidate."""
+        if not self.checker.baseline_fault and self.checker.fault(
+            self._runner(self._stock, self._shipped, self._launch)
+        ):
+            raise LowtuneError(f"{fault}; after it, the kernel as shipped failed the check too")
 
     def _variant(self, settings: Settings) -> Variant:
         call = self._launch.resolve(settings)
@@ -105,7 +142,10 @@ class Bench:
         """Makes enough copies that no launch finds its data in the cache, or changed by an earlier one."""
         footprint = sum(content.numel() for content in self._inputs)
         count = min(MAX_LAUNCHES, math.ceil(REPLAY_US / launch_us))
-        past_cache = min(MAX_LAUNCHES, math.ceil(CACHE_MULTIPLE * last_level_cache_bytes() / footprint))
+        viewed = sum(tensor.numel() * tensor.element_size() for tensor in tensors(self._launch.keywords).values())
+        past_cache = min(
+            MAX_LAUNCHES, math.ceil(CACHE_MULTIPLE * last_level_cache_bytes() / min(footprint, viewed or 1))
+        )
         rereads = any(role.is_read and role.is_written for role in self._roles)
         torch.cuda.empty_cache()
         affordable = int(MEMORY_SHARE * torch.cuda.mem_get_info()[0] / footprint)
@@ -121,3 +161,16 @@ class Bench:
         for number, role in enumerate(self._roles):
             if role.is_read and role.is_written:
                 self._rotation.fill(number, self._inputs[number])
+
+
+def _check_memory(capture: Capture, effects: Effects) -> None:
+    """Each storage is held as captured, as a working copy and with other values. An output also has three results."""
+    # Nothing is read from these, so they take no memory.
+    storages = capture.read_storages()
+    roles = find_roles(capture.launch_on(storages), storages, effects)
+    needed = WORKSPACE_BYTES + sum(
+        content.numel() * (2 + is_varied(role, content.numel()) + 3 * role.is_written)
+        for content, role in zip(storages, roles, strict=True)
+    )
+    if needed > (free := torch.cuda.mem_get_info()[0]):
+        raise LowtuneError(f"checking it takes {mebibytes(needed)} of GPU memory, and {mebibytes(free)} are free")

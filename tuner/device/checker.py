@@ -1,5 +1,6 @@
-"""Compares what a candidate leaves in memory with what the baseline leaves."""
+"""Compares what a candidate leaves in memory with what the baseline, or the user's reference, leaves."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,11 +8,15 @@ import torch
 
 from lowtune.device import tolerance
 from lowtune.device.buffers import Buffers
-from lowtune.device.tolerance import Reference, bits
+from lowtune.device.faults import Fault, diagnose
+from lowtune.device.tolerance import Reference, Strictness, bits
 from lowtune.lowering.analysis.effects import Effects
 from lowtune.lowering.errors import LowtuneError
+from lowtune.reports.run import Finding
 
-REPEATS = 3
+REPEATS, MAX_REPEATS = 3, 63
+# A read-only storage larger than this, such as a KV cache, is not copied for the second set of values.
+LARGEST_VARIED = 2**32
 Run = Callable[[], object]
 
 
@@ -29,76 +34,135 @@ class Role:
     is_read: bool
     is_written: bool
 
+    @property
+    def poison(self) -> int | None:
+        """The byte that fills an output before each run: NaN in every float type, and an unlikely integer."""
+        if self.is_read or not self.is_written:
+            return None
+        if "fnuz" in str(self.dtype):
+            return 0x80
+        return 0xFF if self.dtype.is_floating_point else 0xA5
+
 
 class Checker:
     """`run` callables launch on the first copy in `buffers`."""
 
     def __init__(
-        self, buffers: Buffers, inputs: Sequence[torch.Tensor], roles: Sequence[Role], effects: Effects, baseline: Run
+        self,
+        buffers: Buffers,
+        inputs: Sequence[torch.Tensor],
+        roles: Sequence[Role],
+        effects: Effects,
+        baseline: Run,
+        strictness: Strictness | None = None,
+        prepare_reference: Callable[[], Run] | None = None,
     ) -> None:
-        self._buffers, self._inputs, self._roles = buffers, inputs, roles
+        """`prepare_reference` runs the author's hooks, and gives a run of the user's reference."""
+        self._buffers, self._inputs, self._roles, self._effects = buffers, inputs, roles, effects
+        self._standard = "the reference" if prepare_reference else "the baseline's"
         self._reset()
-        before = [found.clone() if role.is_written else found for found, role in zip(self._typed(), roles, strict=True)]
-        baseline()
+        self._references = self._results(baseline)
         if breached := buffers.breached():
             raise Unverifiable(f"the kernel as shipped writes outside the storage of {roles[breached[0]].arguments}")
-        self._references = [
-            self._reference(number, old, new, effects)
-            for number, (old, new) in enumerate(zip(before, self._typed(), strict=True))
-        ]
-        if not any(reference.scale for reference in self._references):
-            raise Unverifiable("the kernel as shipped writes nothing but zeros or NaN, so nothing can be checked")
         spreads = [max(errors) for errors in zip(*(self._errors(baseline) for _ in range(REPEATS)), strict=True)]
         updated = (number for number, role in enumerate(roles) if role.is_read and role.is_written)
         # Where the baseline's own noise is as large as its update, the update cannot be checked.
         self._updated = [number for number in updated if not self._misses_update(number)]
         self.is_deterministic = not any(spreads)
-        for number, spread in enumerate(spreads):
-            if spread * tolerance.SPREAD_FACTOR > tolerance.LARGEST_TOLERANCE:
-                raise Unverifiable(f"the kernel as shipped gives another {roles[number].arguments} in each run")
-            allowed = max(self._references[number].tolerance, spread * tolerance.SPREAD_FACTOR)
-            self._references[number] = replace(self._references[number], tolerance=allowed)
+        if prepare_reference:
+            self._adopt(prepare_reference)
+        if not any(reference.scale for reference in self._references):
+            raise Unverifiable("the kernel as shipped writes nothing but zeros or NaN, so nothing can be checked")
+        strictness = strictness or Strictness()
+        self._references = [
+            strictness.applied_to(reference, spread) if role.is_written else reference
+            for reference, spread, role in zip(self._references, spreads, roles, strict=True)
+        ]
+        # Only against the user's reference can the baseline be wrong, and the search go on.
+        self.baseline_fault = None
+        if prepare_reference:
+            self.baseline_fault = next(filter(None, (self.fault(baseline) for _ in range(REPEATS))), None)
+        else:
+            self._refuse_noise(baseline, spreads, strictness)
 
     @property
     def tolerances(self) -> dict[str, float]:
         pairs = zip(self._roles, self._references, strict=True)
         return {role.arguments: float(f"{reference.tolerance:.3g}") for role, reference in pairs if role.is_written}
 
-    def fault(self, run: Run) -> str | None:
+    def fault(self, run: Run) -> Fault | None:
         """What is wrong with one run's result, if anything."""
         errors = self._errors(run)
         if breached := self._buffers.breached():
-            return f"writes outside the storage of {self._roles[breached[0]].arguments}"
-        for role, reference, error in zip(self._roles, self._references, errors, strict=True):
+            name = self._roles[breached[0]].arguments
+            return Fault.of(f"writes outside the storage of {name}", Finding(cause="out_of_bounds", argument=name))
+        for role, reference, found, error in zip(self._roles, self._references, self._typed(), errors, strict=True):
             if error > reference.tolerance:
-                size = f"by {error:.3g}, where {reference.tolerance:.3g} is allowed"
-                exact = "in elements that must be equal, or that only one of the two writes"
-                return f"{role.arguments} differs from the baseline's {exact if error == float('inf') else size}"
+                fault = diagnose(role.arguments, reference, found, role.poison, self._standard)
+                if role.is_written:
+                    return fault
+                finding = fault.finding.model_copy(update={"cause": "stray_write", "witness": ""})
+                return Fault.of(f"changes {role.arguments}, which the kernel as shipped only reads", finding)
         for number in filter(self._misses_update, self._updated):
-            return f"{self._roles[number].arguments} is not updated in place as the baseline updates it"
+            name, message = self._roles[number].arguments, "is not updated in place as the baseline updates it"
+            return Fault.of(f"{name} {message}", Finding(cause="not_updated", argument=name, error=errors[number]))
         return None
 
-    def repeated_fault(self, run: Run) -> str | None:
+    def repeated_fault(self, run: Run, seconds: float = 0) -> Fault | None:
         """A race shows only now and then. Where the baseline repeats itself bit for bit, so must a winner."""
-        first: list[torch.Tensor] = []
-        for _ in range(1 + REPEATS):
+        first: dict[int, torch.Tensor] = {}
+        deadline = time.monotonic() + seconds
+        for repeat in range(1 + MAX_REPEATS):
+            if repeat > REPEATS and time.monotonic() > deadline:
+                break
             if fault := self.fault(run):
                 return fault
-            outputs = [bits(found) for found, role in zip(self._typed(), self._roles, strict=True) if role.is_written]
-            first = first or [output.clone() for output in outputs]
-            if self.is_deterministic and not all(map(torch.equal, first, outputs)):
-                return "gives another result in each run, and the baseline does not"
+            for number, (found, role) in enumerate(zip(self._typed(), self._roles, strict=True)):
+                if not (role.is_written and self.is_deterministic):
+                    continue
+                if number not in first:
+                    first[number] = found.clone()
+                elif not torch.equal(bits(first[number]), bits(found)):
+                    error = replace(self._references[number], values=first[number]).worst_error(found)
+                    message = f"gives another {role.arguments} in each run, and the baseline does not"
+                    return Fault.of(message, Finding(cause="unrepeatable", argument=role.arguments, error=error))
         return None
 
-    def _reference(self, number: int, before: torch.Tensor, after: torch.Tensor, effects: Effects) -> Reference:
+    def _results(self, run: Run) -> list[Reference]:
+        pairs = zip(self._typed(), self._roles, strict=True)
+        before = [found.clone() if role.is_written else found for found, role in pairs]
+        run()
+        return [self._reference(number, *pair) for number, pair in enumerate(zip(before, self._typed(), strict=True))]
+
+    def _reference(self, number: int, before: torch.Tensor, after: torch.Tensor) -> Reference:
         role = self._roles[number]
         if role.is_written:
             scale = tolerance.typical_size(before, after)
             written = int(torch.count_nonzero(bits(before) != bits(after)))
-            return Reference(after.clone(), scale, tolerance.rounding_tolerance(role.dtype, effects), written)
+            return Reference(after.clone(), scale, tolerance.rounding_tolerance(role.dtype, self._effects), written)
         # Only a hook changes a storage that the kernel does not write.
         unchanged = _as_type(self._inputs[number], role.dtype)
         return Reference(unchanged if torch.equal(bits(unchanged), bits(after)) else after.clone(), 0.0, 0.0)
+
+    def _adopt(self, prepare_reference: Callable[[], Run]) -> None:
+        """The reference's values take the baseline's place. Outputs that it says nothing about keep the baseline's."""
+        self._reset()
+        answers = self._results(prepare_reference())
+        if not any(answer.written for answer in answers):
+            raise Unverifiable("the reference neither writes nor returns any of the kernel's outputs")
+        for number, (answer, role) in enumerate(zip(answers, self._roles, strict=True)):
+            if answer.written:
+                if role.poison is not None:
+                    values, blank = bits(answer.values), tolerance.filled_with(role.poison, answer.values)
+                    torch.where(values == blank, bits(self._references[number].values), values, out=values)
+                self._references[number] = answer
+
+    def _refuse_noise(self, baseline: Run, spreads: Sequence[float], strictness: Strictness) -> None:
+        if strictness != Strictness() and (fault := self.repeated_fault(baseline)):
+            raise Unverifiable(f"the kernel as shipped fails {strictness} against its own earlier run: {fault}")
+        for role, reference, spread in zip(self._roles, self._references, spreads, strict=True):
+            if strictness == Strictness() and spread * tolerance.SPREAD_FACTOR > reference.tolerance:
+                raise Unverifiable(f"the kernel as shipped gives another {role.arguments} in each run")
 
     def _misses_update(self, number: int) -> bool:
         before = _as_type(self._inputs[number], self._roles[number].dtype)
@@ -111,28 +175,32 @@ class Checker:
 
     def _reset(self) -> None:
         for number, (storage, role) in enumerate(zip(self._buffers.storages(), self._roles, strict=True)):
-            if role.is_written and not role.is_read:
-                # Poison: NaN in every float type, and an unlikely integer.
-                storage.fill_(0xFF if role.dtype.is_floating_point else 0xA5)
-            else:
+            if role.poison is None:
                 self._buffers.fill(number, self._inputs[number])
+            else:
+                storage.fill_(role.poison)
 
     def _typed(self) -> list[torch.Tensor]:
         return [_as_type(each, role.dtype) for each, role in zip(self._buffers.storages(), self._roles, strict=True)]
 
 
+def is_varied(role: Role, size: int) -> bool:
+    """Integers may be indices, so they stay."""
+    return role.is_read and role.dtype.is_floating_point and (role.is_written or size <= LARGEST_VARIED)
+
+
 def other_values(inputs: Sequence[torch.Tensor], roles: Sequence[Role]) -> list[torch.Tensor]:
-    """The inputs with other floats of the same signs and sizes. Integers may be indices, so they stay."""
+    """The inputs with other floats of the same signs and sizes. All zeros, as in a fresh state, become positive."""
     changed = []
     for content, role in zip(inputs, roles, strict=True):
-        changed.append(content.clone() if role.is_read and role.dtype.is_floating_point else content)
+        changed.append(content.clone() if is_varied(role, content.numel()) else content)
         if changed[-1] is content:
             continue
         generator = torch.Generator(content.device).manual_seed(len(changed))
-        is_blank = not role.is_written and not content.any()
+        is_blank = not content.any()
         for chunk in torch.split(_as_type(changed[-1], role.dtype), tolerance.CHUNK):
             factors = torch.empty(chunk.shape, device=chunk.device).uniform_(0.5, 1, generator=generator)
-            chunk.copy_(factors if is_blank else chunk.float() * factors)
+            chunk.copy_(factors if is_blank else tolerance.wide(chunk) * factors)
     return changed
 
 

@@ -26,9 +26,16 @@ def find_roles(launch: Launch, storages: Sequence[torch.Tensor], effects: Effect
         roles.append(
             Role(
                 arguments=" and ".join(written or dtypes),
-                dtype=torch.uint8 if dtype == torch.bool else dtype.to_real() if dtype.is_complex else dtype,
+                dtype=_comparable(dtype),
                 is_read=has_strangers or bool(dtypes.keys() & effects.read),
                 is_written=has_strangers or bool(written),
             )
         )
     return roles
+
+
+def _comparable(dtype: torch.dtype) -> torch.dtype:
+    """Packed and exponent-only floats have no arithmetic, so they count as bytes."""
+    if dtype == torch.bool or any(name in str(dtype) for name in ("float4", "e8m0")):
+        return torch.uint8
+    return dtype.to_real() if dtype.is_complex else dtype

@@ -9,6 +9,8 @@ import torch
 
 from lowtune.capture.store import Capture
 from lowtune.device.bench import Bench
+from lowtune.device.reference import ReferenceFile
+from lowtune.device.tolerance import Strictness
 from lowtune.lowering.analysis.effects import Effects
 from lowtune.lowering.environment import adopt_environment
 from lowtune.lowering.targets import Target
@@ -20,16 +22,25 @@ _open: list[Bench] = []
 class Baseline:
     time_us: float
     tolerances: dict[str, float]
+    # What is wrong with it, by the user's reference.
+    fault: str | None = None
+    neighbours: str | None = None
 
 
-def open_bench(folder: Path, target: Target, effects: Effects) -> Baseline:
+def open_bench(
+    folder: Path,
+    target: Target,
+    effects: Effects,
+    strictness: Strictness | None = None,
+    reference: ReferenceFile | None = None,
+) -> Baseline:
     _open.clear()
     gc.collect()
     torch.cuda.empty_cache()
     capture = Capture(folder)
     adopt_environment(capture.manifest.environment)
-    _open.append(bench := Bench(capture, target, effects))
-    return Baseline(bench.baseline_us, bench.checker.tolerances)
+    _open.append(bench := Bench(capture, target, effects, strictness, reference))
+    return Baseline(bench.baseline_us, bench.checker.tolerances, bench.checker.baseline_fault, bench.neighbours())
 
 
 def use_bench(method: str, *args: Any) -> Any:

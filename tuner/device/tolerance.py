@@ -1,7 +1,7 @@
 """How far an output may be from the baseline's. docs/checking.md states the rule."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -31,20 +31,62 @@ class Reference:
     tolerance: float
     # How many elements the baseline changed.
     written: int = 0
+    # False leaves `|element|` out.
+    is_relative: bool = True
+    is_exact: bool = False
+
+    @property
+    def needs_equal_bits(self) -> bool:
+        return self.is_exact or not self.values.is_floating_point()
+
+    def errors(self, expected: torch.Tensor, actual: torch.Tensor) -> torch.Tensor:
+        """For each element of a chunk: in the units of `tolerance`, or for integers their distance."""
+        if not expected.is_floating_point():
+            return (actual.double() - expected.double()).abs()
+        expected, actual = wide(expected), wide(actual)
+        error = (actual - expected).abs() / (expected.abs() + self.scale if self.is_relative else self.scale)
+        error = error.nan_to_num(float("inf"), float("inf"))
+        return error.masked_fill_((actual == expected) | (actual.isnan() & expected.isnan()), 0)
 
     def worst_error(self, found: torch.Tensor) -> float:
         """In the units of `tolerance`; infinite for an integer, NaN or infinity that differs."""
         if torch.equal(bits(found), bits(self.values)):
             return 0.0
-        if not self.values.is_floating_point():
+        if self.needs_equal_bits:
             return float("inf")
         worst = total = 0.0
-        for expected, actual in zip(_widened(self.values), _widened(found), strict=True):
-            error = (actual - expected).abs() / (expected.abs() + self.scale)
-            error = error.nan_to_num(float("inf"), float("inf"))
-            error.masked_fill_((actual == expected) | (actual.isnan() & expected.isnan()), 0)
+        for error in map(self.errors, torch.split(self.values, CHUNK), torch.split(found, CHUNK)):
             worst, total = max(worst, float(error.max())), total + float(error.sum())
         return max(worst, MEAN_FACTOR * total / self.written) if self.written >= BLOCK else worst
+
+
+@dataclass(frozen=True)
+class Strictness:
+    """The user's own rule, in place of ours."""
+
+    exact: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+
+    def __str__(self) -> str:
+        given = [
+            f"--{name} {value:g}" for name, value in (("rtol", self.rtol), ("atol", self.atol)) if value is not None
+        ]
+        return "--exact" if self.exact else " ".join(given)
+
+    def applied_to(self, reference: Reference, spread: float) -> Reference:
+        """`spread` is the baseline's error against its own repeats."""
+        if self.exact or not reference.values.is_floating_point():
+            return replace(reference, tolerance=0.0, is_exact=True)
+        if self.rtol:
+            scale = reference.scale if self.atol is None else self.atol / self.rtol
+            return replace(reference, tolerance=self.rtol, scale=scale, written=0)
+        if self != Strictness():
+            return replace(reference, tolerance=self.atol or 0.0, scale=1.0, written=0, is_relative=False)
+        noise = spread * SPREAD_FACTOR
+        return (
+            replace(reference, tolerance=max(reference.tolerance, noise)) if noise <= LARGEST_TOLERANCE else reference
+        )
 
 
 def misses_update(before: torch.Tensor, expected: torch.Tensor, found: torch.Tensor) -> bool:
@@ -69,14 +111,18 @@ def bits(values: torch.Tensor) -> torch.Tensor:
     return values.view(kinds[min(8, values.element_size())])
 
 
+def filled_with(byte: int, like: torch.Tensor) -> torch.Tensor:
+    """The bits of one element that holds this byte throughout."""
+    return torch.full((like.element_size(),), byte, dtype=torch.uint8, device=like.device).view(bits(like).dtype)
+
+
 def typical_size(before: torch.Tensor, after: torch.Tensor) -> float:
     """The median magnitude of the finite, non-zero values that the kernel wrote; 0 if there are none.
 
     A mean would let a few huge values, such as a mask's -1e30, excuse errors in all the others.
     """
     medians = []
-    changes = torch.split(bits(before) != bits(after), CHUNK) if after.is_floating_point() else [after != before]
-    for values, changed in zip(_widened(after) if after.is_floating_point() else [after], changes, strict=True):
+    for values, changed in zip(_widened(after), torch.split(bits(before) != bits(after), CHUNK), strict=True):
         written = values[changed & (values != 0) & values.isfinite()]
         if written.numel():
             medians.append(float(written[:: 1 + written.numel() // 2**16].double().abs().median()))
@@ -96,6 +142,9 @@ def rounding_tolerance(dtype: torch.dtype, effects: Effects) -> float:
     return min(LARGEST_TOLERANCE, max(allowances))
 
 
+def wide(values: torch.Tensor) -> torch.Tensor:
+    return values if values.dtype == torch.float64 else values.float()
+
+
 def _widened(values: torch.Tensor) -> Iterator[torch.Tensor]:
-    for chunk in torch.split(values, CHUNK):
-        yield chunk if values.dtype == torch.float64 else chunk.float()
+    return map(wide, torch.split(values, CHUNK))

@@ -1,5 +1,6 @@
 """A launch as the program wrote it, and the call that it becomes under some settings."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,14 @@ class Call:
     @property
     def arguments(self) -> dict[str, Any]:
         return {name: self.keywords[name] for name in self.kernel.arg_names}
+
+    @property
+    def spread(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and the keyword arguments. Only a kernel that takes `*args` needs the first."""
+        if (star := _star(self.kernel)) is None:
+            return (), self.keywords
+        names, keywords = self.kernel.arg_names, dict(self.keywords)
+        return (*map(keywords.pop, names[:star]), *keywords.pop(names[star])), keywords
 
     @property
     def facts(self) -> LaunchFacts:
@@ -78,8 +87,16 @@ class Launch:
 
 def by_name(kernel: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Arguments in the kernel's order, then options."""
+    if (star := _star(kernel)) is not None:
+        args = (*args[:star], args[star:])
     given = {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
     return {name: given[name] for name in (*kernel.arg_names, *sorted(kwargs)) if name in given}
+
+
+def _star(kernel: Any) -> int | None:
+    """The position of the kernel's `*args`."""
+    code = kernel.fn.__code__
+    return int(code.co_argcount) if code.co_flags & inspect.CO_VARARGS else None
 
 
 def defaults(kernel: Any) -> dict[str, Any]:

@@ -56,6 +56,11 @@ def intercept(handler: Handler) -> None:
             base.__init_subclass__ = classmethod(lambda subclass, **_: _wrap_run(subclass))
 
 
+def is_intercepted() -> bool:
+    """Whether this thread is inside a launch that the handler has."""
+    return _thread.inside
+
+
 def last_keywords() -> dict[str, Any] | None:
     """What this thread's latest wrapped launch finally passed to its JIT function."""
     return _thread.last_keywords

@@ -1,7 +1,7 @@
 """Settings: constexprs, launch options and lowering knobs, by name, in one flat mapping."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 Plain = bool | int | float | str | None
@@ -17,6 +17,17 @@ def plain(value: Any) -> Plain:
     if value is None or type(value) in (bool, int, str) or (type(value) is float and abs(value) < float("inf")):
         return value  # type: ignore[no-any-return]
     return str(value)
+
+
+def neighbours(tiles: Sequence[Plain]) -> list[Plain]:
+    """Powers of two around these, nearest first: two steps from a single one, and one step beyond a list."""
+    sizes = {size for size in tiles if type(size) is int and size > 0 and not size & (size - 1)}
+    if sizes != set(tiles):
+        return []
+    low, high = min(sizes), max(sizes)
+    between = [2**power for power in range(low.bit_length(), high.bit_length() - 1)]
+    further = [high * 4, low // 4] if low == high else []
+    return [size for size in (*between, high * 2, low // 2, *further) if size and size not in sizes]
 
 
 def show(settings: Settings) -> str:

@@ -17,7 +17,9 @@ class Variant:
 
     def load(self, call: Call) -> None:
         """Compiles, and loads the binary on the GPU, so that whatever can fail does so before a launch."""
-        self._twin.run(grid=call.grid, warmup=True, **call.keywords)[call.grid]
+        args, kwargs = call.spread
+        self._twin.run(*args, grid=call.grid, warmup=True, **kwargs)[call.grid]
 
     def run(self, call: Call) -> Any:
-        return self._twin.run(grid=call.grid, warmup=False, **call.keywords)
+        args, kwargs = call.spread
+        return self._twin.run(*args, grid=call.grid, warmup=False, **kwargs)

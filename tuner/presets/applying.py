@@ -16,6 +16,7 @@ from lowtune.launch.gpu import current_gpu
 from lowtune.launch.identity import source_hash
 from lowtune.launch.intercept import Intercepted, intercept
 from lowtune.launch.match import describe
+from lowtune.launch.settings import plain
 from lowtune.launch.variant import Variant
 from lowtune.launch.wrappers import CONFIG_OPTIONS, AutotuneLayer
 from lowtune.lowering.environment import compiler_environment
@@ -78,6 +79,7 @@ class Applier:
         key = _key(describe(launch))
         if (entry := known.entries.get(key)) is None:
             raise Mismatch(known.no_entry)
+        _check_autotuners(launch, entry)
         if key not in known.variants:
             _check_names(launch, entry)
             if compiler_environment() != entry.match.environment:
@@ -128,6 +130,17 @@ def _check_names(launch: Launch, entry: Entry) -> None:
     allowed |= {name for layer in launch.layers for config in getattr(layer, "configs", ()) for name in config.kwargs}
     for name in entry.constexprs.keys() - allowed:
         raise Mismatch(f"its preset sets {name}, which is not one of its constexprs")
+
+
+def _check_autotuners(launch: Launch, entry: Entry) -> None:
+    """One function may have two autotuners, which fix a constexpr at different values."""
+    for configs in (layer.configs for layer in launch.layers if isinstance(layer, AutotuneLayer)):
+        for name in configs[0].kwargs.keys() & entry.shipped.keys():
+            value = configs[0].kwargs[name]
+            if plain(value) != entry.shipped[name] and all(each.kwargs.get(name) == value for each in configs):
+                raise Mismatch(
+                    f"its autotuner fixes {name} at {plain(value)}, and it was tuned at {entry.shipped[name]}"
+                )
 
 
 def _settle_autotuners(stopped: Intercepted, call: Call, entry: Entry) -> None:

@@ -45,6 +45,15 @@ class Match(Document):
         return {"arguments": self.arguments, "options": self.options, "overlap": self.overlap}
 
 
+class Check(Document):
+    """What the user changed in the check. `reference` is a digest of its file."""
+
+    exact: bool = False
+    rtol: Annotated[float, pydantic.Field(ge=0, lt=1)] | None = None
+    atol: Annotated[float, pydantic.Field(ge=0)] | None = None
+    reference: Annotated[str, pydantic.BeforeValidator(str)] | None = None
+
+
 class Support(Document):
     """Why an entry's settings were chosen."""
 
@@ -54,6 +63,7 @@ class Support(Document):
     speedup: float | None = None
     interval: tuple[float, float] | None = None
     tolerance: dict[str, float] = {}
+    check: Check = Check()
     score: float | None = None
 
 

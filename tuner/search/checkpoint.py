@@ -13,7 +13,7 @@ import pydantic
 
 from lowtune.files import file_stem
 from lowtune.launch.gpu import Gpu
-from lowtune.launch.settings import Plain
+from lowtune.launch.settings import Plain, Settings
 from lowtune.lowering.knobs.registry import all_knobs, custom_digests
 from lowtune.lowering.lower import lowering_digest
 from lowtune.presets.store import compiler_versions
@@ -64,14 +64,15 @@ class Checkpoint:
         return cls(tempfile.TemporaryFile())
 
     @classmethod
-    def resume(cls, out: Path, subject: Subject, space: Space, gpu: Gpu | None) -> Self:
+    def resume(cls, out: Path, subject: Subject, space: Space, gpu: Gpu | None, check: Settings | None = None) -> Self:
         """The file's name covers all that a trial depends on, so a stale one is never opened."""
         manifest = subject.manifest.model_dump(exclude={"launched_at", "import_path", "storages"})
         machine = gpu and gpu.model, subject.target.arch, compiler_versions(subject.target.arch)
         code = FORMAT, lowering_digest(), custom_digests(all_knobs())
         launch = manifest, subject.shipped_call.grid, subject.shipped_call.derived
         searched = {**asdict(space), "wished": sorted(space.wished)}
-        key = hashlib.sha256(json.dumps([launch, searched, machine, code], sort_keys=True).encode()).hexdigest()
+        described = json.dumps([launch, searched, machine, code, check], sort_keys=True)
+        key = hashlib.sha256(described.encode()).hexdigest()
         path = out / FOLDER / f"{file_stem(subject.name)}-{key[:16]}.jsonl"
         path.parent.mkdir(exist_ok=True)
         file = path.open("a+b", buffering=0)
@@ -108,4 +109,4 @@ class Checkpoint:
 
 
 def _budget(config: SearchConfig) -> str:
-    return config.model_dump_json(exclude={"workers"})
+    return config.model_dump_json(exclude={"workers", "launches", "total_time"})

@@ -1,15 +1,19 @@
 """Search presets: lowtune's own, by effort and by target, under the user's."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
 
+from lowtune.device.reference import ReferenceFile
+from lowtune.device.tolerance import Strictness
 from lowtune.files import Document, read_yaml, validated
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.targets import Target
+from lowtune.search import constraints
 
 BUILT_IN = Path(str(resources.files("lowtune.configs")))
 BY_ARCH = {"sm90": "h100", "gfx942": "mi300x"}
@@ -23,6 +27,7 @@ def _not_a_switch(value: object) -> object:
 
 Count = Annotated[int, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(ge=1)]
 Seconds = Annotated[float, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(gt=0, le=10**6)]
+Allowance = Annotated[float, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(ge=0)]
 Scalar = bool | int | float | str
 
 
@@ -39,6 +44,13 @@ class SearchConfig(Document):
     compile_timeout: Seconds
     run_timeout: Seconds
     workers: Annotated[Count, pydantic.Field(le=256)] | None = None
+    launches: Count | None = None
+    total_time: Seconds | None = None
+    exact: bool = False
+    rtol: Annotated[Allowance, pydantic.Field(lt=1)] | None = None
+    atol: Allowance | None = None
+    reference: str | None = None
+    constraints: Annotated[list[str], pydantic.Field(max_length=100)] = []
     set: dict[str, Scalar] = {}
     space: dict[str, Annotated[list[Scalar], pydantic.Field(min_length=1)]] = {}
 
@@ -49,14 +61,43 @@ class SearchConfig(Document):
             return {name: each if isinstance(each, list) else str(each).split(",") for name, each in written.items()}
         return {} if written is None else written
 
+    @pydantic.field_validator("constraints", mode="before")
+    @classmethod
+    def _one_or_many(cls, written: Any) -> Any:
+        return [] if written is None else [written] if isinstance(written, str) else written
 
-def load_config(names: Sequence[str], target: Target, **flags: object) -> SearchConfig:
+    @pydantic.field_validator("constraints")
+    @classmethod
+    def _readable(cls, texts: list[str]) -> list[str]:
+        try:
+            for text in texts:
+                constraints.parse(text)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        return texts
+
+    @property
+    def strictness(self) -> Strictness:
+        return Strictness(self.exact, self.rtol, self.atol)
+
+    @cached_property
+    def reference_file(self) -> ReferenceFile | None:
+        return None if self.reference is None else ReferenceFile.parse(self.reference)
+
+    def check_for(self, kernel: str) -> dict[str, Any]:
+        """What the user has changed in this kernel's check. It holds no path, since presets repeat it."""
+        check = self.model_dump(include={"exact", "rtol", "atol"}, exclude_defaults=True)
+        file = self.reference_file
+        return check | ({"reference": file.digest} if file and file.function_for(kernel) else {})
+
+
+def load_config(names: Sequence[str], target: Target, **flags: Any) -> SearchConfig:
     """Each layer overrides those before it: the default, the target's, the named ones, then flags."""
     merged: dict[str, Any] = {}
     built_in = [BUILT_IN / f"{name}.yaml" for name in ("default", BY_ARCH.get(target.arch)) if name]
     for path in (*built_in, *map(_find, names)):
         layer = read_yaml(path)
-        overridden = {"set", "space", *(key.strip().lower() for key in layer)}
+        overridden = {"set", "space", "constraints", *(key.strip().lower() for key in layer)}
         kept = {key: value for key, value in merged.items() if key not in overridden}
         config = validated(SearchConfig, kept | layer, path)
         named = config.set.keys() | config.space.keys()
@@ -64,9 +105,16 @@ def load_config(names: Sequence[str], target: Target, **flags: object) -> Search
             key: {name: each for name, each in merged.get(key, {}).items() if name not in named} | getattr(config, key)
             for key in ("set", "space")
         }
-        merged = config.model_dump() | tables
+        added: dict[str, Any] = {"constraints": [*merged.get("constraints", ()), *config.constraints]}
+        if config.reference and "reference" in overridden:
+            added["reference"] = str(path.parent / Path(config.reference).expanduser())
+        merged = config.model_dump() | tables | added
     given = {key: value for key, value in flags.items() if value is not None}
-    return validated(SearchConfig, merged | given, "the command line")
+    given["constraints"] = [*merged["constraints"], *given.get("constraints", ())]
+    config = validated(SearchConfig, merged | given, "the command line")
+    if config.exact and (config.rtol, config.atol) != (None, None):
+        raise InputError("exact allows no difference, so it cannot go with rtol or atol; choose one")
+    return config
 
 
 def _find(name: str) -> Path:

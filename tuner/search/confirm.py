@@ -4,7 +4,7 @@ from lowtune.profiles.comparison import Comparison, compare
 from lowtune.reports.run import Trial
 from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device
-from lowtune.search.loop import rejection
+from lowtune.search.loop import finding_of, rejection
 from lowtune.search.subject import Subject, expect
 
 MIN_ROUNDS = 12
@@ -50,8 +50,11 @@ def _finalists(subject: Subject, history: list[Trial], device: Device, config: S
     for trial in queue[: MAX_RECHECKS * config.finalists]:
         if len(passed) == config.finalists:
             break
-        if (outcome := device.call("recheck", subject.settings(trial.changes))) is None:
+        # The cache may have dropped its binary since its trial.
+        outcome = device.call("recheck", subject.settings(trial.changes), extra_seconds=config.compile_timeout)
+        if outcome is None:
             passed.append(trial)
         else:
-            (trial.status, trial.message), trial.cost = rejection(outcome), None
+            trial.status, message = rejection(outcome)
+            trial.message, trial.finding, trial.cost = str(message), finding_of(message), None
     return passed

@@ -1,6 +1,6 @@
 """Which of a kernel's constexprs are safe to search, and over which values."""
 
-from lowtune.launch.settings import Plain, plain
+from lowtune.launch.settings import Plain, neighbours, plain
 from lowtune.search.subject import Subject
 
 _TRUTH = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
@@ -13,12 +13,12 @@ def constexpr_choices(subject: Subject, name: str) -> list[Plain] | str:
         return "the author's heuristic computes it"
     listed = [config[name] for config in subject.manifest.author_configs if name in config]
     if len(set(listed)) > 1:
-        return listed
+        return [*listed, *_beyond(subject, name, listed)]
     if type(value) is not int or value < 2 or value & (value - 1):
         return "it looks like a mode or a problem size, not a tile; name it in --space to search it"
     if not callable(subject.launch.grid):
         return "the host computed the grid, perhaps from this value, so another one could skip work"
-    nearby: list[Plain] = [size for size in (value * 2, value // 2, value * 4, value // 4) if size]
+    nearby: list[Plain] = [*neighbours([value])]
     if not any(_moves_grid(subject, name, size) for size in nearby):
         return "the grid does not follow it, so the host may have relied on this value"
     if subject.survey.effects.data_steers:
@@ -45,6 +45,17 @@ def parse_constexpr(written: object, current: Plain) -> Plain:
     if plain(text) != text:
         raise ValueError(f"give a word, such as {current}")
     return text
+
+
+def _beyond(subject: Subject, name: str, listed: list[Plain]) -> list[Plain]:
+    """Tiles that the author did not list, where nothing on the host can have been sized for the listed ones."""
+    if subject.manifest.configs_are_tied or subject.survey.effects.data_steers or not (nearby := neighbours(listed)):
+        return []
+    if any(_moves_grid(subject, name, size) for size in listed):
+        return nearby
+    other = next(size for size in listed if size != subject.current[name])
+    before, after = subject.tiling({}), subject.tiling({name: other})
+    return nearby if before and after and before.differs_only_within_programs(after) else []
 
 
 def _moves_grid(subject: Subject, name: str, value: Plain) -> bool:

@@ -8,6 +8,7 @@ import random
 from collections.abc import Iterator
 
 from lowtune.launch.settings import Plain, Settings
+from lowtune.search.repair import Repairer
 from lowtune.search.space import Space
 
 # Trial times repeat to about this share, so a smaller gain does not move the search.
@@ -22,7 +23,7 @@ Point = dict[str, Plain]
 
 class Guide:
     def __init__(self, space: Space, seed: int) -> None:
-        self._space = space
+        self._space, self._repairer = space, Repairer(space)
         self._random = random.Random(seed)
         self._best, self._best_cost = space.start, float("inf")
         self._seeds = [space.start, *(space.start | seed for seed in space.seeds)]
@@ -51,8 +52,9 @@ class Guide:
 
     def propose(self) -> Point | None:
         """None leaves the choice to Optuna's sampler."""
-        for point, move in self._ideas():
-            if _key(point) not in self._proposed and self._space.permits(point):
+        for idea, move in self._ideas():
+            point = None if _key(idea) in self._proposed else self._repairer.repaired(idea, move[0] if move else None)
+            if point is not None and _key(point) not in self._proposed:
                 self._note(point, move)
                 return point
         return None

@@ -1,17 +1,16 @@
 """The search: workers compile what comes next while the GPU checks and times what is ready."""
 
-import errno
-import os
 import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from lowtune.device.faults import Fault
 from lowtune.launch.settings import Settings
-from lowtune.reports.run import Status, Trial
+from lowtune.reports.run import Finding, Status, Trial
 from lowtune.search.checkpoint import Checkpoint, Record
 from lowtune.search.config import SearchConfig
-from lowtune.search.device import Device
+from lowtune.search.device import Device, raise_if_disk_is_full
 from lowtune.search.study import Proposal, Study
 from lowtune.search.subject import Subject
 from lowtune.workers.compiling import Binary, compile_job
@@ -21,6 +20,7 @@ from lowtune.workers.process import Failure, Worker, finished
 TICK_SECONDS = 0.5
 # Repeated binaries cost no budget, but a space may hold little else.
 MAX_REPEATS_IN_A_ROW = 40
+COMPILER_LIFETIME_CALLS = 100
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class Search:
             for worker in finished(workers, min(left, TICK_SECONDS)):
                 if worker in self._compiling:
                     self._compiled(*self._compiling.pop(worker), worker.result())
+                    worker.retire_after(COMPILER_LIFETIME_CALLS)
                 else:
                     self._measured()
         for worker in self._compiling:
@@ -111,9 +112,7 @@ class Search:
 
     def _compiled(self, proposal: Proposal, grid: object, outcome: Binary | Failure) -> None:
         if isinstance(outcome, Failure):
-            if os.strerror(errno.ENOSPC) in outcome.message:
-                # That is no fault of the candidate's, and must not be recorded as one.
-                raise OSError(errno.ENOSPC, "the disk that holds the temporary folder is full")
+            raise_if_disk_is_full(outcome)
             statuses: dict[str, Status] = {"refused": "refused", "timeout": "compile_timeout"}
             self._record(proposal, statuses.get(outcome.kind, "compile_error"), message=outcome.message)
         elif lines := self._newly_unsafe(outcome):
@@ -161,7 +160,7 @@ class Search:
             self._record(compiled.proposal, "ok", outcome, binary=compiled.binary, identity=compiled.identity)
         else:
             status, message = rejection(outcome)
-            self._record(compiled.proposal, status, message=message, binary=compiled.binary, identity=compiled.identity)
+            self._record(compiled.proposal, status, None, message, compiled.binary, compiled.identity)
 
     def _record(
         self,
@@ -188,13 +187,18 @@ class Search:
             changes=dict(changes),
             status=status,
             cost=cost,
-            message=message,
+            message=str(message),
+            finding=finding_of(message),
             **{name: getattr(binary.resources, name) for name in shown if binary},
         )
 
 
 def _identity(binary: Binary, grid: object) -> str:
     return f"{binary.resources.digest} {grid}"
+
+
+def finding_of(message: str) -> Finding | None:
+    return message.finding if isinstance(message, Fault) else None
 
 
 def rejection(outcome: Failure | str) -> tuple[Status, str]:

@@ -1,14 +1,15 @@
 """What is searched for one launch, and the reason for each thing that is not."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lowtune.launch.settings import Plain, Settings
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.knob import AUTO
 from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_knob
 from lowtune.search.constexprs import constexpr_choices, parse_constexpr
+from lowtune.search.constraints import holds, names_in
 from lowtune.search.subject import Subject
 
 
@@ -18,6 +19,7 @@ class Wishes:
 
     values: Mapping[str, Sequence[object]] = field(default_factory=dict)
     pinned: frozenset[str] = frozenset()
+    constraints: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Space:
     permitted: list[dict[str, Plain]] = field(default_factory=list)
     # The names that the user gave. Their values are tried early.
     wished: frozenset[str] = frozenset()
+    # The user's constraints; the name that each word in them stands for; and the values of those that never change.
+    constraints: list[str] = field(default_factory=list)
+    spellings: dict[str, str] = field(default_factory=dict)
+    constants: dict[str, Plain] = field(default_factory=dict)
 
     @property
     def start(self) -> dict[str, Plain]:
@@ -45,7 +51,13 @@ class Space:
         return {name: value for name, value in values.items() if value != self.unchanged[name]}
 
     def permits(self, point: Settings) -> bool:
-        return not self.permitted or any(each.items() <= point.items() for each in self.permitted)
+        is_listed = not self.permitted or any(each.items() <= point.items() for each in self.permitted)
+        return is_listed and self.satisfies_constraints(point)
+
+    def satisfies_constraints(self, point: Settings) -> bool:
+        settings = ChainMap(self.pinned, dict(point), self.unchanged)
+        values = self.constants | {word: settings[name] for word, name in self.spellings.items()}
+        return all(holds(text, values) for text in self.constraints)
 
 
 def build_space(subject: Subject, wishes: Wishes) -> Space:
@@ -93,9 +105,29 @@ def build_space(subject: Subject, wishes: Wishes) -> Space:
         {name: config[name] for name in dimensions if config.get(name, ()) in dimensions[name]} for config in authors
     ]
     tiles = [{name: seed[name] for name in seed if name in subject.constexprs and name not in wished} for seed in seeds]
-    return Space(
-        dimensions, fixed, pinned, unchanged, seeds, tiles if subject.manifest.configs_are_tied else [], wished
-    )
+    permitted = tiles if subject.manifest.configs_are_tied else []
+    return _constrained(Space(dimensions, fixed, pinned, unchanged, seeds, permitted, wished), subject, wishes)
+
+
+def _constrained(space: Space, subject: Subject, wishes: Wishes) -> Space:
+    """With those of the user's constraints whose every word means something for this kernel."""
+    numbers = {name: each for name, each in subject.shipped_call.arguments.items() if type(each) in (int, float, bool)}
+    offered = [*space.dimensions.values(), *(knob.accepted for knob in all_knobs().values()), [AUTO]]
+    literals: dict[str, Plain] = {value: value for values in offered for value in values if isinstance(value, str)}
+    # Any other word in capitals is taken for a constexpr of another kernel.
+    for word, value in {"true": True, "false": False, "on": "on", "off": "off", AUTO: AUTO}.items():
+        literals |= dict.fromkeys((word, word.title(), word.upper()), value)
+    spellings: dict[str, str] = {}
+    constants: dict[str, Plain] = {}
+    constraints = []
+    for text in wishes.constraints:
+        named = {word: spelled(subject, word) for word in names_in(text) if spelled(subject, word) in space.unchanged}
+        known = {word: numbers.get(word, literals.get(word)) for word in names_in(text) if word not in named}
+        if None not in known.values():
+            spellings |= named
+            constants |= known
+            constraints.append(text)
+    return replace(space, constraints=constraints, spellings=spellings, constants=constants)
 
 
 def knob_names(subject: Subject) -> list[str]:

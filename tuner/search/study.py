@@ -11,6 +11,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from lowtune.launch.settings import Plain
 from lowtune.search.config import SearchConfig
 from lowtune.search.guide import Guide
+from lowtune.search.repair import Repairer
 from lowtune.search.space import Space
 
 # A failure is told as a bad cost: Optuna's samplers learn nothing from a trial in the FAIL state.
@@ -31,7 +32,7 @@ class Study:
 
     def __init__(self, space: Space, config: SearchConfig, journal: Path) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._space = space
+        self._space, self._repairer = space, Repairer(space)
         self._guide = Guide(space, config.seed) if config.sampler == "guided" else None
         self._distributions: dict[str, BaseDistribution] = {
             name: CategoricalDistribution(values) for name, values in space.dimensions.items()
@@ -50,7 +51,7 @@ class Study:
     def ask(self) -> Proposal | None:
         """A candidate that has not been proposed before; None if none can be found."""
         for _ in range(MAX_REPEATS):
-            chosen = self._guide.propose() if self._guide else self._queued.pop(0) if self._queued else None
+            chosen = self._queued.pop(0) if self._queued else self._guide.propose() if self._guide else None
             if chosen:
                 self._study.enqueue_trial(chosen)
             trial = self._study.ask(self._distributions)
@@ -58,6 +59,7 @@ class Study:
             key = repr(sorted(proposal.changes.items()))
             if not self._space.permits(proposal.point):
                 self.tell(proposal, None)
+                self._queued += filter(None, [self._repairer.repaired(proposal.point)])
             elif key not in self._costs:
                 self._costs[key] = None
                 return proposal

@@ -7,23 +7,25 @@ from lowtune.capture import kernels
 from lowtune.capture.store import Capture
 from lowtune.launch.call import Call
 from lowtune.launch.settings import Plain, Settings, plain
+from lowtune.lowering.analysis.tiling import Tiling
 from lowtune.lowering.environment import adopt_environment
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.internals import Specialization, specialize
 from lowtune.lowering.lower import Survey
 from lowtune.lowering.targets import Target
-from lowtune.workers.compiling import Job, survey_job
+from lowtune.workers.compiling import Job, survey_job, tiling_job
 from lowtune.workers.process import Failure, Worker
 
 # The kernel as shipped gets far longer than a candidate does.
 BASELINE_SECONDS = 900
+TILING_SECONDS = 60
 
 
 class Subject:
     """Candidates are given as `changes` to the settings that the kernel was shipped with."""
 
     def __init__(self, capture: Capture, target: Target, compiler: Worker) -> None:
-        self.capture, self.target = capture, target
+        self.capture, self.target, self._compiler = capture, target, compiler
         self.manifest = capture.manifest
         self.name = self.manifest.kernel
         adopt_environment(self.manifest.environment)
@@ -68,8 +70,17 @@ class Subject:
             self.manifest.import_path,
         )
 
+    def tiling(self, changes: Settings) -> Tiling | None:
+        """None where the kernel does not compile with these changes."""
+        try:
+            outcome = self._compiler.call(tiling_job, self.job(changes), seconds=TILING_SECONDS)
+        except Exception:
+            # The user's grid, heuristics or hooks have no answer for these values.
+            return None
+        return None if isinstance(outcome, Failure) else outcome
+
     def _specialize(self, call: Call) -> Specialization:
-        return specialize(call.kernel, self.target, (), call.keywords)
+        return specialize(call.kernel, self.target, *call.spread)
 
 
 def expect(value: Any, context: str = "it does not compile") -> Any:

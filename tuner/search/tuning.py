@@ -8,6 +8,7 @@ from typing import Any
 
 from lowtune.capture.store import Manifest
 from lowtune.launch.gpu import Gpu
+from lowtune.launch.settings import Settings, show
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.knobs.registry import custom_digests, find_knob
 from lowtune.lowering.targets import Target
@@ -18,6 +19,7 @@ from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.config import SearchConfig
 from lowtune.search.confirm import confirm
 from lowtune.search.device import Device
+from lowtune.search.findings import doubt_about_baseline, rejections
 from lowtune.search.loop import Search
 from lowtune.search.space import Space
 from lowtune.search.study import Study
@@ -57,13 +59,22 @@ class Tuner:
         if subject.survey.effects.foreign_addresses:
             raise LowtuneError("it reads addresses from a tensor or an integer, and no copy of its arguments has them")
         self.crew.start(with_device=self.measures(subject.manifest))
+        self.crew.cache.clear()
         baseline = expect(self.crew.compilers[0].call(compile_job, subject.job({}), seconds=BASELINE_SECONDS))
-        device = Device(self.crew.device, subject, self.config.run_timeout) if self.measures(subject.manifest) else None
+        self.crew.cache.spare_present()
+        config, device = self.config, None
+        if self.measures(subject.manifest):
+            device = Device(self.crew.device, subject, config.run_timeout, config.strictness, config.reference_file)
         search = Search(subject, Study(space, self.config, journal), self.config, baseline, device, checkpoint)
         started -= search.history[-1].seconds
         if not baseline.resources.programs_per_unit and device is None:
             search.history[0].status, search.history[0].cost = "too_large", None
-        search.run(self.crew.compilers, progress)
+
+        def report(history: list[Trial], seconds_left: float) -> None:
+            self.crew.cache.trim()
+            progress(history, seconds_left)
+
+        search.run(self.crew.compilers, report)
         outcome = _shortlist(search.history) if device is None else self._verdict(subject, search.history, device)
         changes = outcome.setdefault("changes", {})
         return self.blank_result(subject.manifest).model_copy(
@@ -74,6 +85,7 @@ class Tuner:
                 "fixed": space.fixed,
                 "trials": len(search.history),
                 "history": search.history,
+                "rejections": rejections(search.history),
                 "seconds": round(time.monotonic() - started, 1),
             }
         )
@@ -81,7 +93,12 @@ class Tuner:
     def _verdict(self, subject: Subject, history: list[Trial], device: Device) -> dict[str, Any]:
         winner, comparison = confirm(subject, history, device, self.config)
         baseline_us = round(comparison.baseline_us if comparison else device.baseline.time_us, 2)
-        outcome = {"baseline_us": baseline_us, "tolerance": device.baseline.tolerances}
+        outcome = {
+            "baseline_us": baseline_us,
+            "tolerance": device.baseline.tolerances,
+            "check": (check := self.config.check_for(subject.name)),
+            "warnings": _warnings(history, device, check),
+        }
         if winner is None or comparison is None:
             reason = "no candidate that passed the check was faster than the kernel as shipped"
         elif not comparison.is_gain(self.config.min_gain):
@@ -100,6 +117,18 @@ class Tuner:
         return outcome | {"verdict": "no gain", "best_us": baseline_us, "speedup": 1.0, "reason": reason}
 
 
+def _warnings(history: list[Trial], device: Device, check: Settings) -> list[str]:
+    neighbours = device.call("neighbours")
+    found = [neighbours if isinstance(neighbours, str) else device.baseline.neighbours]
+    if fault := device.baseline.fault:
+        right = _ranked(history[1:])
+        others = f"With {show(right[0].changes)} it passes" if right else "No candidate passes; is --rtol too tight?"
+        found.append(f"the kernel as shipped fails the check: {fault}. {others}")
+    elif not check.keys() & {"reference", "exact"}:
+        found.append(doubt_about_baseline(history))
+    return list(filter(None, found))
+
+
 def _shortlist(history: list[Trial]) -> dict[str, Any]:
     ranked = _ranked(history)
     if not ranked:
@@ -116,7 +145,7 @@ def preset_for(subject: Subject, result: LaunchResult, shortlist_length: int) ->
         best = _ranked(result.history)[:shortlist_length]
         choices = [(trial.changes, Support(kind="estimated", score=round(trial.cost or 0, 3))) for trial in best]
     else:
-        figures = result.model_dump(include={"baseline_us", "best_us", "speedup", "interval", "tolerance"})
+        figures = result.model_dump(include={"baseline_us", "best_us", "speedup", "interval", "tolerance", "check"})
         choices = [(result.changes, Support(kind=result.evidence, **figures))]
     entries = []
     for changes, evidence in choices:

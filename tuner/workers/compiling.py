@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lowtune.lowering.analysis.hazards import unproven_pipelines
+from lowtune.lowering.analysis.tiling import Tiling, find_tiling
 from lowtune.lowering.environment import adopt_environment
 from lowtune.lowering.explain.explanation import Explanation, explain
-from lowtune.lowering.internals import Specialization
+from lowtune.lowering.internals import Specialization, stock_ttir
 from lowtune.lowering.knob import KnobValue
 from lowtune.lowering.lower import Survey, lower, site_of, survey
 from lowtune.lowering.resources import Resources, assembly, find_resources
@@ -45,6 +46,10 @@ class Binary:
 
 def survey_job(job: Job) -> Survey:
     return survey(job.load(), job.target, job.facts)
+
+
+def tiling_job(job: Job) -> Tiling:
+    return find_tiling(stock_ttir(job.load(), job.target))
 
 
 def compile_job(job: Job) -> Binary:

@@ -5,6 +5,7 @@ import os
 from typing import Self
 
 from lowtune.scratch import scratch_folder
+from lowtune.workers.cache import Cache
 from lowtune.workers.process import Worker
 
 # One GPU cannot check and time faster than this many workers compile.
@@ -15,8 +16,9 @@ class Crew:
     def __init__(self, compilers: int | None = None) -> None:
         self._cleanup = contextlib.ExitStack()
         scratch = self._cleanup.enter_context(scratch_folder())
+        self.cache = Cache(scratch / "cache")
         environment = {
-            "TRITON_CACHE_DIR": f"{scratch}/cache",
+            "TRITON_CACHE_DIR": str(self.cache.folder),
             # A killed compiler leaves its temporary files behind.
             "TMPDIR": str(scratch),
             "TRITON_ALWAYS_COMPILE": "0",

@@ -33,6 +33,7 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._deadline = math.inf
         self.is_busy = False
+        self._calls = 0
 
     @property
     def is_running(self) -> bool:
@@ -67,10 +68,16 @@ class Worker:
             self._connection.close()
             self._lifeline.close()
             self._log.close()
-        self._process, self.is_busy = None, False
+        self._process, self.is_busy, self._calls = None, False, 0
+
+    def retire_after(self, calls: int) -> None:
+        """Stops a worker that has served this many calls. The compiler and the driver free little of what they take."""
+        if self._calls >= calls:
+            self.stop()
 
     def submit(self, function: Callable[..., Any], *args: Any, seconds: float) -> None:
         self.start()
+        self._calls += 1
         self._log.truncate(0)
         self._seconds, self._deadline, self.is_busy = seconds, time.monotonic() + seconds, True
         # If the worker has died, `result` reports it.

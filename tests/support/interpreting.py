@@ -1,0 +1,45 @@
+"""The check of a capture, with Triton's interpreter in place of a GPU. It runs in a worker that has it switched on."""
+
+import functools
+
+import torch
+from programs import seeded
+
+from lowtune.capture.store import StorageInfo
+from lowtune.device.buffers import Buffers
+from lowtune.device.checker import Checker, other_values
+from lowtune.device.reference import run_reference
+from lowtune.device.roles import find_roles
+from lowtune.launch.arguments import tensors
+from lowtune.launch.call import Launch
+
+
+def verdicts(effects, candidates, strictness=None, reference=None, shipped=None):
+    """The baseline's fault, and each candidate's after both the trial's and the finalist's check."""
+    captured = seeded.arguments("cpu") | (shipped or {})
+    named = tensors(captured)
+    inputs = [tensor.flatten().view(torch.uint8) for tensor in named.values()]
+    buffers = Buffers([StorageInfo(size=len(content), misalignment=0) for content in inputs], 1, "cpu")
+    arguments = captured | {
+        name: torch.from_dlpack(storage).view(tensor.dtype).view(tensor.shape)
+        for (name, tensor), storage in zip(named.items(), buffers.storages(), strict=True)
+    }
+    roles = find_roles(Launch(seeded.centre, (), arguments, None), buffers.storages(), effects)
+
+    def run(**changes):
+        seeded.centre[(seeded.ROWS,)](**arguments | changes)
+
+    prepare = reference and (lambda: lambda: run_reference(reference, arguments, effects.written))
+    first, second = (
+        Checker(buffers, values, roles, effects, run, strictness, prepare)
+        for values in (inputs, other_values(inputs, roles))
+    )
+    runs = [functools.partial(run, **changes) for changes in candidates]
+    return first.baseline_fault, [first.fault(each) or second.fault(each) for each in runs]
+
+
+def expected(X, Weight, Y, Sums):
+    """Writes a part of one output, returns another, and says nothing of the rest."""
+    x = X.double()
+    Y[:, : seeded.WIDTH] = (x - x.mean(1, keepdim=True)) * Weight[: seeded.WIDTH]
+    return {"Sums": x.sum(1)}

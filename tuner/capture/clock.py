@@ -1,0 +1,83 @@
+"""Times a program's launches with events, from Triton's launch hooks. It never waits for the GPU without a limit."""
+
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import triton
+
+from lowtune.capture.graphs import is_recording_here
+
+# More launches than this inside one call are an autotuner's benchmark, which events must not slow.
+INNER_LAUNCHES = 4
+POLL_SECONDS = 0.001
+Listener = Callable[[float], None]
+
+
+class _Span(threading.local):
+    # None while this thread's launches are not timed.
+    launches: int | None = None
+    events: tuple[Any, ...] = ()
+
+
+class Clock:
+    def __init__(self) -> None:
+        self._span = _Span()
+        self._pending: deque[tuple[Any, Any, Listener]] = deque()
+        triton.knobs.runtime.launch_enter_hook.add(self._enter)
+        triton.knobs.runtime.launch_exit_hook.add(self._mark)
+
+    @contextlib.contextmanager
+    def timing(self, wrappers: list[Any], listener: Listener) -> Iterator[None]:
+        """The listener gets the microseconds of the last launch inside the block, once `collect` finds it finished."""
+        span = self._span
+        span.launches, span.events = 0, ()
+        try:
+            yield
+            if span.launches > INNER_LAUNCHES:
+                _report_benchmark(wrappers, listener)
+            elif len(span.events) == 2:
+                self._pending.append((span.events[0], span.events[1], listener))
+        finally:
+            span.launches = None
+
+    def collect(self, seconds: float = 0) -> None:
+        deadline = time.monotonic() + seconds
+        while self._pending:
+            start, end, listener = self._pending[0]
+            if end.query():
+                self._pending.popleft()
+                listener(1000 * start.elapsed_time(end))
+            elif time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+            else:
+                return
+
+    def forget(self) -> None:
+        """A forked child cannot read its parent's events, nor free them."""
+        self._inherited, self._pending = self._pending, deque()
+
+    def _enter(self, metadata: object) -> None:
+        if self._span.launches is not None:
+            self._span.launches += 1
+            self._span.events = ()
+            self._mark(metadata)
+
+    def _mark(self, _metadata: object) -> None:
+        if self._span.launches is not None and self._span.launches <= INNER_LAUNCHES and not is_recording_here():
+            event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+            event.record()
+            self._span.events += (event,)
+
+
+def _report_benchmark(wrappers: list[Any], listener: Listener) -> None:
+    """The author's autotuner has just timed the launch itself. A subclass may keep other figures, or none."""
+    with contextlib.suppress(AttributeError, IndexError, KeyError, TypeError, ValueError):
+        tuner = [wrapper for wrapper in wrappers if hasattr(wrapper, "configs_timings")][-1]
+        median_ms = float(torch.tensor(tuner.configs_timings[tuner.best_config], device="cpu").flatten()[0])
+        if median_ms < float("inf"):
+            listener(1000 * median_ms)

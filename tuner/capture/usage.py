@@ -1,0 +1,57 @@
+"""How often the program made each launch, and how much GPU time that took."""
+
+import hashlib
+import os
+import struct
+import uuid
+from collections import defaultdict
+from pathlib import Path
+
+import pydantic
+
+# A digest of the launch's name, its count, and its total microseconds.
+_ROW = struct.Struct("16sqd")
+
+
+class Usage(pydantic.BaseModel):
+    count: int = 1
+    # Both are None where nothing ran on a GPU. The share is of all the Triton launches that were counted.
+    gpu_us: float | None = None
+    share: float | None = None
+
+
+class Ledger:
+    """One process's file. Rows are rewritten in place, so they are current however the process ends."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / f"{uuid.uuid4().hex}.ledger"
+        self._file: int | None = None
+        self._rows: dict[str, int] = {}
+
+    def write(self, launch: str, count: int, gpu_us: float) -> None:
+        if self._file is None:
+            self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o644)
+        row = self._rows.setdefault(launch, len(self._rows))
+        os.pwrite(self._file, _ROW.pack(_digest(launch), count, gpu_us), row * _ROW.size)
+
+
+def read_usage(folder: Path, launches: list[str]) -> list[Usage]:
+    """Adds up the ledgers of all the program's processes."""
+    counts: dict[bytes, int] = defaultdict(int)
+    times: dict[bytes, float] = defaultdict(float)
+    for path in folder.glob("*.ledger"):
+        content = path.read_bytes()
+        for digest, count, gpu_us in _ROW.iter_unpack(content[: len(content) // _ROW.size * _ROW.size]):
+            counts[digest] += count
+            times[digest] += gpu_us
+    total = sum(times.values())
+    return [
+        Usage(count=counts[digest], gpu_us=round(times[digest], 1), share=times[digest] / total)
+        if times[digest]
+        else Usage(count=counts[digest] or 1)
+        for digest in map(_digest, launches)
+    ]
+
+
+def _digest(launch: str) -> bytes:
+    return hashlib.blake2b(launch.encode(), digest_size=16).digest()

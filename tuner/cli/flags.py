@@ -1,0 +1,39 @@
+"""The flags that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+SWITCHES = ("--json", "--exact")
+SOURCE_HELP = "A capture folder, a .py file with its arguments, or `-- any command`. lowtune's flags go before it."
+Source = Annotated[list[str], typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
+Kernels = Annotated[list[str] | None, typer.Option("--kernel", metavar="GLOB", help="Only kernels with such a name.")]
+TargetName = Annotated[
+    str | None,
+    typer.Option("--target", metavar="GPU", help="h100, mi300x, mi355x, sm90, gfx942, ... Default: this GPU, or h100."),
+]
+Sets = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Fix a knob or a constexpr.")]
+Spaces = Annotated[list[str] | None, typer.Option("--space", metavar="K=V,V", help="Search K over these values.")]
+Constraints = Annotated[
+    list[str] | None, typer.Option("--constraint", metavar="RULE", help="What must hold, such as 'BM * BN <= 16384'.")
+]
+Configs = Annotated[
+    list[str] | None,
+    typer.Option("--config", metavar="YAML", help="quick, default, thorough, h100, mi300x, or a file."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
+
+Skip = Annotated[int, typer.Option("--skip", metavar="N", help="Leave out each kernel's first N launches.")]
+StopAfter = Annotated[
+    int | None, typer.Option("--stop-after", metavar="N", help="Stop the program once N distinct launches are saved.")
+]
+CaptureTime = Annotated[
+    float | None, typer.Option("--capture-time", metavar="S", help="Stop the program S seconds after the first save.")
+]
+
+Exact = Annotated[bool, typer.Option("--exact", help="Accept only bit-identical results.")]
+Rtol = Annotated[float | None, typer.Option("--rtol", metavar="X", help="Relative tolerance, in place of lowtune's.")]
+Atol = Annotated[float | None, typer.Option("--atol", metavar="X", help="Absolute tolerance, in place of lowtune's.")]
+ReferenceName = Annotated[
+    str | None, typer.Option("--reference", metavar="FILE.py[:FUNCTION]", help="Check against this function.")
+]

@@ -1,0 +1,41 @@
+"""Moves a point that breaks a constraint to a near one that does not."""
+
+import itertools
+import random
+from collections.abc import Iterator
+
+from lowtune.launch.settings import Plain
+from lowtune.search.space import Space
+
+# Where no change of one or two values helps.
+RANDOM_TRIES = 2000
+Point = dict[str, Plain]
+
+
+class Repairer:
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._names = [name for name in space.dimensions if name in space.spellings.values()]
+        self._known: dict[str, Point | None] = {}
+
+    def repaired(self, point: Point, kept: str | None = None) -> Point | None:
+        """The point itself if it is permitted. `kept` names a value that must stay."""
+        if self._space.permits(point):
+            return point
+        if self._space.satisfies_constraints(point):
+            return None
+        tied = [name for name in self._space.dimensions if any(name in each for each in self._space.permitted)]
+        key = repr([kept if kept in self._names else None, *(point[name] for name in (*self._names, *tied))])
+        if key not in self._known:
+            changes = self._changes([name for name in self._names if name != kept])
+            self._known[key] = next((change for change in changes if self._space.permits(point | change)), None)
+        return None if (change := self._known[key]) is None else point | change
+
+    def _changes(self, names: list[str]) -> Iterator[Point]:
+        values = self._space.dimensions
+        for chosen in (*itertools.combinations(names, 1), *itertools.combinations(names, 2)):
+            for row in itertools.product(*(values[name] for name in chosen)):
+                yield dict(zip(chosen, row, strict=True))
+        chance = random.Random(0)
+        for _ in range(RANDOM_TRIES if len(names) > 2 else 0):
+            yield {name: chance.choice(values[name]) for name in names}
