@@ -12,6 +12,8 @@ from lowtune.search.constexprs import constexpr_choices, parse_constexpr
 from lowtune.search.constraints import holds, names_in
 from lowtune.search.subject import Subject
 
+_ANY_CASE: dict[str, Plain] = {"true": True, "false": False, "on": "on", "off": "off", AUTO: AUTO}
+
 
 @dataclass(frozen=True)
 class Wishes:
@@ -115,7 +117,7 @@ def _constrained(space: Space, subject: Subject, wishes: Wishes) -> Space:
     offered = [*space.dimensions.values(), *(knob.accepted for knob in all_knobs().values()), [AUTO]]
     literals: dict[str, Plain] = {value: value for values in offered for value in values if isinstance(value, str)}
     # Any other word in capitals is taken for a constexpr of another kernel.
-    for word, value in {"true": True, "false": False, "on": "on", "off": "off", AUTO: AUTO}.items():
+    for word, value in _ANY_CASE.items():
         literals |= dict.fromkeys((word, word.title(), word.upper()), value)
     spellings: dict[str, str] = {}
     constants: dict[str, Plain] = {}
