@@ -1,5 +1,6 @@
 """The inside of a worker."""
 
+import ast
 import ctypes
 import importlib
 import signal
@@ -32,6 +33,11 @@ def _message(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
     text = getattr(error, "error_message", None) or str(error)
+    if isinstance(node := getattr(error, "node", None), ast.AST) and not getattr(error, "error_message", None):
+        text = f"{ast.unparse(node)} failed"
+    elif text.startswith(("CUDA error", "HIP error")):
+        # The rest is advice on debugging torch.
+        text = text.partition("\n")[0]
     return f"{type(error).__name__}: {' '.join(text.split())[:400]}"
 
 
