@@ -21,7 +21,9 @@ def mebibytes(coordinator: psutil.Process, scratch: Path) -> dict[str, float]:
     for worker in coordinator.children():
         is_device = "lowtune.device.service" in worker.cmdline()
         sizes["device worker" if is_device else "compile workers"] += worker.memory_info().rss
-    sizes["GPU"] = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used
+    ours = {coordinator.pid, *(worker.pid for worker in coordinator.children())}
+    users = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
+    sizes["GPU"] = sum(user.usedGpuMemory for user in users if user.pid in ours)
     sizes["temporary files"] = sum(file.stat().st_size for file in scratch.rglob("*"))
     return {name: size / 2**20 for name, size in sizes.items()}
 
