@@ -132,6 +132,11 @@ def jit_options(kernel: Any) -> dict[str, Any]:
     return {name: getattr(kernel, name) for name in names} if isinstance(kernel, triton.JITFunction) else {}
 
 
+def aggregate_members(value: Any) -> dict[Any, Any]:
+    """The methods of a class that Triton's `aggregate` made; nothing for anything else."""
+    return dict(enumerate(getattr(value, "hash_attrs", ()))) if isinstance(value, type) else {}
+
+
 def autotuner_key(autotuner: Any, passed: Mapping[str, Any]) -> tuple[Any, ...]:
     """The key under which Triton's autotuner caches its pick for these arguments."""
     arguments = {name: value for name, value in passed.items() if name in autotuner.arg_names}

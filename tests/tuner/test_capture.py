@@ -51,7 +51,7 @@ def test_constexprs_are_searched_only_where_that_is_safe(folder):
     launches = lowtune_json("knobs", folder, "--target", "MI300X", cwd=folder.parent)
     offered = [{knob["name"]: knob["values"] for knob in launch["knobs"]} for launch in launches]
     fixed = [{item["name"]: item["reason"] for item in launch["fixed"]} for launch in launches]
-    assert offered[0]["CHUNK"] == [256, 4096, 512, 1024, 2048, 8192, 128]
+    assert offered[0]["CHUNK"] == [256, 4096]
     assert "heuristic" in fixed[0]["WHOLE"]
     assert "host computed the grid" in fixed[1]["BLOCK"]
     assert sorted(offered[2]["BLOCK"]) == [16, 32, 64, 128, 256]

@@ -19,6 +19,7 @@ from lowtune.capture.store import find_captures
 from lowtune.launch.identity import source_hash
 from lowtune.launch.match import describe
 from lowtune.lowering.errors import LowtuneError
+from lowtune.presets.store import read_presets
 from support.cli import NO_GPU, PROGRAMS, lowtune, lowtune_json
 
 HEADER = """
@@ -245,3 +246,91 @@ def test_star_arguments(tmp_path):
     (capture,), _ = captured(tmp_path, write(tmp_path, program))
     assert torch.equal(capture.launch_on_host().keywords["inputs"][1], torch.ones(1))
     assert lowtune("lower", "--emit", "ttir", "saved", cwd=tmp_path).stdout.count("tt.load") == 2
+
+
+def test_launches_differ_by_their_grids_and_heuristics_and_each_keeps_its_entry(tmp_path):
+    program = """
+        capped = triton.heuristics({"n": lambda _: 3 if cap > 0 else 2})(bump)
+        for cap in (0.0, 30.0, 20.0):
+            capped[(1,)](torch.zeros(16))
+        for programs in (0, 1, 8, 8, 8):
+            bump[lambda _: (programs,)](torch.zeros(16), 16)
+    """
+    captures, _ = captured(tmp_path, write(tmp_path, program))
+    assert [capture.usage.count for capture in captures] == [1, 2, 1, 3]
+    for _ in range(2):
+        lowtune("tune", "--trials", 1, "saved", cwd=tmp_path)
+    (preset,) = read_presets(tmp_path / "lowtune-out")
+    assert sorted((entry.match.grid[0], entry.match.heuristics.get("n", 16)) for entry in preset.entries) == [
+        (1, 2),
+        (1, 3),
+        (1, 16),
+        (8, 16),
+    ]
+
+
+def test_a_replay_keeps_what_heuristics_and_grids_read_in_the_program(tmp_path):
+    program = """
+        lengths = torch.ones(5000, dtype=torch.int32)
+        def size(arguments):
+            return 2 + arguments["X"].requires_grad + torch.backends.cuda.matmul.allow_tf32
+        triton.heuristics({"n": size})(bump)[lambda _: (lengths.sum().item(),)](torch.zeros(16, requires_grad=True))
+    """
+    (capture,), _ = captured(tmp_path, write(tmp_path, program))
+    call = capture.launch_on_host().resolve({})
+    assert (call.keywords["n"], call.grid) == (3, (5000, 1, 1))
+
+
+def test_code_inside_an_aggregate_or_a_constexpr_object_is_part_of_a_launch(tmp_path):
+    program = """
+        import dataclasses
+        @dataclasses.dataclass(frozen=True)
+        class Activation:
+            function: object
+        def make(factor):
+            FACTOR = tl.constexpr(factor)
+            @triton.jit
+            def scaled(x):
+                return x * FACTOR
+            @tl.core._aggregate
+            class Scaler:
+                value: tl.tensor
+                @triton.constexpr_function
+                def __init__(self, value):
+                    self.value = value
+                @triton.jit
+                def scaled(self):
+                    return self.value * FACTOR
+            @triton.jit
+            def by_aggregate(X):
+                tl.store(X, Scaler(tl.load(X)).scaled())
+            return scaled, by_aggregate
+        @triton.jit
+        def by_object(X, ACTIVATION: tl.constexpr):
+            tl.store(X, ACTIVATION.function(tl.load(X)))
+        for scaled, by_aggregate in map(make, (2, 2, 3)):
+            by_object[(1,)](torch.ones(1), Activation(scaled))
+            by_aggregate[(1,)](torch.ones(1))
+    """
+    captures, _ = captured(tmp_path, write(tmp_path, program))
+    assert [capture.usage.count for capture in captures] == [2, 2, 1, 1]
+    for capture in captures[2:]:
+        assert "3.000000e+00" in lowtune("lower", "--emit", "ttir", capture.folder, cwd=tmp_path).stdout
+
+
+def test_a_server_in_the_background_is_stopped_too(tmp_path):
+    write(tmp_path, ENDLESS)
+    captured(tmp_path, "--stop-after", 1, "--", "sh", "-c", '"$0" main.py &', sys.executable)
+    assert has_ended(tmp_path)
+
+
+def test_a_process_does_not_drop_a_capture_that_another_uses(tmp_path):
+    program = """
+        bump[(1,)](torch.zeros(16), 99)
+        if os.fork() == 0:
+            for n in [99, *range(2, 22), *range(2, 22), *[30] * 9]:
+                bump[(1,)](torch.zeros(16), n)
+            os._exit(0)
+        os.wait()
+    """
+    assert {99, 30} <= counts(captured(tmp_path, write(tmp_path, program))[0]).keys()

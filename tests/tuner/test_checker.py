@@ -126,3 +126,35 @@ def test_other_values_catch_a_candidate_that_holds_only_on_the_captured_ones():
         rig.buffers, other_values(rig.inputs, rig.roles), rig.roles, rig.effects, lambda: double(rig.x, rig.y)
     )
     assert second.fault(lambda: rig.y.copy_(answer))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mask"), [(torch.float32, -1e30), (torch.float32, torch.finfo().min), (torch.float16, -1e4)]
+)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_mask_over_most_of_the_output_excuses_no_error_in_the_rest(dtype, mask, in_place):
+    rig = Rig(lambda x, y: (double(x, y), y[1024:].fill_(mask)), dtype, reads_output=in_place)
+    assert rig.fault(lambda x, y: (y.zero_(), y[1024:].fill_(mask)))
+
+
+def test_a_written_nan_is_not_taken_for_the_poison():
+    rig = Rig(lambda x, y: (double(x[:2048], y[:2048]), y[:8].fill_(float("nan"))))
+    stray = rig.fault(lambda x, y: (y.fill_(float("nan")), double(x[8:2048], y[8:2048])))
+    skipped = rig.fault(lambda x, y: double(x[8:2048], y[8:2048]))
+    assert (stray.finding.cause, skipped.finding.cause) == ("stray_write", "unwritten")
+
+
+def test_outputs_that_share_a_storage_each_have_their_own_scale():
+    rig = Rig(double, torch.bfloat16)
+    rig.roles[1] = Role("Large and Small", torch.bfloat16, False, True, (((3072,), (1,), 0), ((1024,), (1,), 3072)))
+
+    def writes(factor):
+        return lambda: (double(rig.x, rig.y), rig.y[3072:].mul_(factor))
+
+    checker = Checker(rig.buffers, rig.inputs, rig.roles, rig.effects, writes(1e-3))
+    assert checker.fault(writes(0)) and checker.fault(writes(1.001e-3)) is None
+
+
+def test_an_update_that_is_only_rounding_noise_may_differ():
+    rig = Rig(lambda x, y: y.mul_(1 + 2**-23), reads_output=True, summed_in=["f32"])
+    assert rig.fault(lambda x, y: y.mul_(1 - 2**-23)) is None

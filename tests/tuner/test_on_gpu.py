@@ -107,7 +107,7 @@ def test_every_kind_of_launch_is_tuned_and_stays_right_under_its_preset(tmp_path
     assert [each for result in tuned for each in result["rejections"] if each["argument"]] == []
     assert sum(each["share"] for each in (*tuned, refused)) == pytest.approx(1)
     applied = lowtune("run", "--presets", "lowtune-out", PROGRAMS / "kinds.py", cwd=tmp_path, gpu=True)
-    assert "all ran" in applied.stdout and "its autotuner fixes SIGN" in applied.stderr
+    assert "all ran" in applied.stdout and "runs as shipped" not in applied.stderr
 
 
 def test_a_graph_is_not_disturbed_and_its_replays_are_counted(tmp_path):

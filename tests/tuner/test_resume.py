@@ -102,3 +102,18 @@ def test_only_an_abandoned_scratch_folder_is_removed(tmp_path):
             os.utime(folder, (0, 0))
         with scratch_folder(tmp_path):
             assert [folder.exists() for folder in (abandoned, others, in_use)] == [False, True, True]
+
+
+def test_the_baseline_stays_when_the_authors_autotuner_picks_another_config(tmp_path):
+    (tmp_path / "fickle.py").write_text(
+        "import os, torch, triton, triton.language as tl\n"
+        "@triton.jit\ndef fill(X, B: tl.constexpr):\n    tl.store(X + tl.program_id(0) * B + tl.arange(0, B), 1.0)\n"
+        "class Fickle(triton.runtime.Autotuner):\n"
+        "    best_config = property(lambda self: self.configs[os.path.exists('again')], lambda *_: None)\n"
+        "tuner = Fickle(fill, fill.arg_names, [triton.Config({'B': size}) for size in (64, 128)], [], None, None)\n"
+        "tuner[lambda meta: (4096 // meta['B'],)](torch.zeros(4096))\n"
+    )
+    before = interrupt(tmp_path, 2, signal.SIGKILL, *TUNE, "fickle.py")
+    (tmp_path / "again").touch()
+    assert f"resuming after {len(before)} trials" in lowtune(*TUNE, "fickle.py", cwd=tmp_path).stderr
+    assert not [*tmp_path.glob("lowtune-out/unfinished/*")]

@@ -101,11 +101,14 @@ def test_bad_input_names_its_cause(home, words, message):
         ("B not in [16, 32]", False),
         ("width * B > 9000", True),
         ("width == 64", False),
+        ("width <= 64 and B < 8", False),
+        ("not width > 64", True),
+        ("switch == True and switch != 'off'", True),
         ("B % (B - 32) == 0", False),
     ],
 )
 def test_a_constraints_meaning(text, expected):
-    assert holds(text, {"B": 32, "loop_stages.2": 3, "layout": "direct", "width": "auto"}) is expected
+    assert holds(text, {"B": 32, "loop_stages.2": 3, "layout": "direct", "width": "auto", "switch": "on"}) is expected
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,12 @@ import yaml
 
 from lowtune import InputError
 from lowtune.cli import request, verifying
+from lowtune.cli.tuning import tune
 from lowtune.device.service import Baseline
 from lowtune.launch.gpu import Gpu
 from lowtune.presets.store import read_presets
 from lowtune.search import tuning
+from lowtune.workers.process import Failure
 from support.cli import PROGRAMS, lowtune
 
 
@@ -55,3 +57,20 @@ def test_a_shortlist_for_one_argument_becomes_a_measured_entry(verify):
 def test_an_entry_is_not_verified_without_its_own_knob(verify):
     with pytest.raises(InputError, match="LOWTUNE_KNOBS"):
         verify({"mine": 1}, custom_knobs={"mine": "0123abcd"})
+
+
+def test_trials_outlive_a_failed_final_comparison(verify, tmp_path, monkeypatch, capsys):
+    asked = request.Request.parse([str(tmp_path / "saved")], None, trials=3, time=300, workers=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            TwiceAsFast, "call", lambda _, method, *a, **k: Failure("timeout", "") if method == "race" else None
+        )
+        assert tune(asked, tmp_path / "out", as_json=False) == 1
+    assert "2 trials are kept" in capsys.readouterr().out
+    monkeypatch.setattr(
+        TwiceAsFast,
+        "call",
+        lambda _, method, field=(), *a, **k: [[9.0] * 30] * len(field) if method == "race" else None,
+    )
+    assert tune(asked, tmp_path / "out", as_json=False) == 0
+    assert "resuming after 2 trials" in capsys.readouterr().err

@@ -27,6 +27,9 @@ class AbsentDriver:
     def get_current_stream(self, device: int) -> int:
         return 0
 
+    def get_device_interface(self) -> None:
+        raise RuntimeError("the program times a kernel, and there is no GPU")
+
     def get_device_properties(self, device: int) -> dict[str, int]:
         return {
             "multiprocessor_count": self._target.units,

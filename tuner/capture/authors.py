@@ -1,16 +1,15 @@
 """What the author's autotuners and heuristics did with a launch, and what else they could have done."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
 from triton.runtime.autotuner import Autotuner
 
 from lowtune.launch.arguments import leaves, tensor_of
-from lowtune.launch.call import Call
+from lowtune.launch.call import Call, Launch
 from lowtune.launch.intercept import Intercepted, last_keywords
 from lowtune.launch.settings import Plain, plain
-from lowtune.launch.wrappers import AutotuneLayer, Layer
+from lowtune.launch.wrappers import AutotuneLayer
 from lowtune.lowering.errors import LowtuneError
 
 
@@ -26,7 +25,7 @@ def shipped_call(stopped: Intercepted) -> tuple[Call, dict[str, Any]]:
     autotuners = _surviving_configs(stopped)
     shipped = {key: value for wrapper, _ in autotuners for key, value in config_values(wrapper.best_config).items()}
     # The hooks have run already; a second run would undo the kernel's work.
-    call = replace(launch, layers=tuple(map(_without_hooks, launch.layers))).resolve(shipped)
+    call = launch.without_hooks().resolve(shipped)
     repeated = dict(leaves(call.keywords))
     for key, value in leaves(passed or {}) if stopped.wrappers else ():
         if key.partition(".")[0] not in ("grid", "warmup") and not _is_same(repeated.get(key, ()), value):
@@ -39,6 +38,17 @@ def shipped_call(stopped: Intercepted) -> tuple[Call, dict[str, Any]]:
             for wrapper, _ in autotuners
         ),
     }
+
+
+def outline(launch: Launch) -> tuple[list[Any], bool]:
+    """What tells apart launches with the same arguments: the wrappers and the grid. Also whether that grid is empty."""
+    layers = [AutotuneLayer(each.configs[:1]) if isinstance(each, AutotuneLayer) else each for each in launch.layers]
+    try:
+        call = replace(launch, layers=tuple(layers)).without_hooks().resolve({})
+    except Exception:
+        # They may have an answer only for another config, or after its hook.
+        return [len(layers)], False
+    return [len(layers), [*map(config_values, call.configs)], call.derived, call.grid], 0 in call.grid
 
 
 def config_values(config: Any) -> dict[str, Plain]:
@@ -67,12 +77,3 @@ def _surviving_configs(stopped: Intercepted) -> list[tuple[Any, list[Any]]]:
         found.append((wrapper, survivors))
         kwargs |= survivors[0].all_kwargs()
     return found
-
-
-def _without_hooks(layer: Layer) -> Layer:
-    if not isinstance(layer, AutotuneLayer):
-        return layer
-    configs = [copy.copy(config) for config in layer.configs]
-    for config in configs:
-        config.pre_hook = None
-    return AutotuneLayer(configs)

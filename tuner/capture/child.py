@@ -14,7 +14,7 @@ import psutil
 
 from lowtune.lowering.errors import InputError
 
-PR_SET_PDEATHSIG = 1
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 POLL_SECONDS = 0.05
 # Between SIGTERM and SIGKILL.
 GRACE_SECONDS = 10
@@ -22,7 +22,9 @@ GRACE_SECONDS = 10
 
 def run_program(command: Sequence[str], environment: dict[str, str], has_enough: Callable[[], bool]) -> str | None:
     """Runs it to its end, or stops it once `has_enough`. Gives the reason if it failed."""
-    prctl = ctypes.CDLL(None).prctl
+    prctl, workers = ctypes.CDLL(None).prctl, psutil.Process().children()
+    # The program's orphans become our children, and so can still be told from other processes.
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
     try:
         process = subprocess.Popen(
             command,
@@ -55,17 +57,17 @@ def run_program(command: Sequence[str], environment: dict[str, str], has_enough:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(POLL_SECONDS)
     finally:
-        _stop(process)
+        if reader.is_alive() or process.poll() is None:
+            _stop([child for child in psutil.Process().children() if child not in workers])
+            process.poll()
+        prctl(PR_SET_CHILD_SUBREAPER, 0)
     if process.returncode == 0:
         return None
     return f"`{shlex.join(command)}` failed with exit code {process.returncode}" + (last_line and f": {last_line}")
 
 
-def _stop(process: subprocess.Popen[str]) -> None:
-    if process.poll() is not None:
-        return
-    root = psutil.Process(process.pid)
-    family = [root, *root.children(recursive=True)]
+def _stop(children: list[psutil.Process]) -> None:
+    family = [member for child in children for member in (child, *child.children(recursive=True))]
     for number in (signal.SIGTERM, signal.SIGKILL):
         for member in family:
             with contextlib.suppress(psutil.Error):
@@ -73,7 +75,6 @@ def _stop(process: subprocess.Popen[str]) -> None:
         deadline = time.monotonic() + GRACE_SECONDS
         while (family := list(filter(_is_alive, family))) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-    process.poll()
 
 
 def _is_alive(member: psutil.Process) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import importlib
 import io
 import linecache
 import pickle
@@ -25,6 +26,9 @@ _LIBRARIES = ("triton", "torch", "numpy", "lowtune", "cloudpickle")
 
 class KernelPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
+        # Some of torch's modules are of classes of their own, which cloudpickle does not know.
+        if type(obj) is not types.ModuleType and isinstance(obj, types.ModuleType) and obj.__name__ in sys.modules:
+            return importlib.import_module, (obj.__name__,)
         if not isinstance(obj, JITCallable):
             return super().reducer_override(obj)
         home, name = sys.modules.get(obj.__module__), obj.__name__

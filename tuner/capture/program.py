@@ -13,10 +13,10 @@ from typing import Any
 from lowtune.capture.child import run_program
 from lowtune.capture.extent import Extent
 from lowtune.capture.limits import disk_reserve
-from lowtune.capture.recorder import EVENTS, is_wanted
+from lowtune.capture.recorder import EVENTS, TOO_MANY, is_wanted
 from lowtune.capture.store import MANIFEST, USAGE, Capture, find_captures
 from lowtune.capture.usage import read_usage
-from lowtune.files import unknown
+from lowtune.files import unknown, write_atomically
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.targets import Target
 from lowtune.scratch import scratch_folder
@@ -79,7 +79,10 @@ def _has_enough(folder: Path, extent: Extent) -> Callable[[], bool]:
             return False
         first_at = first_at or time.monotonic()
         is_late = extent.capture_time is not None and time.monotonic() - first_at >= extent.capture_time
-        return is_late or (extent.stop_after is not None and len(saved) >= extent.stop_after)
+        if is_late or extent.stop_after is None:
+            return is_late
+        passed_over = {event["launch"] for event in _read_events(folder) if event["refusal"] == TOO_MANY}
+        return len(passed_over | {path.parent.name for path in saved}) >= extent.stop_after
 
     return has_enough
 
@@ -102,7 +105,9 @@ def _refusals(events: list[dict[str, Any]], saved: set[str]) -> Counter[tuple[st
 def _move(captures: list[Capture], folder: Path, out: Path) -> list[Capture]:
     moved = []
     for capture, usage in zip(captures, read_usage(folder, [each.folder.name for each in captures]), strict=True):
-        (capture.folder / USAGE).write_text(usage.model_dump_json(), encoding="utf-8")
+        # On a full disk, the capture is worth keeping without it.
+        with contextlib.suppress(OSError):
+            write_atomically(capture.folder / USAGE, usage.model_dump_json())
         destination = out / capture.folder.name
         shutil.rmtree(destination, ignore_errors=True)
         moved.append(Capture(capture.folder.rename(destination)))

@@ -26,6 +26,7 @@ from lowtune.capture.graphs import Graphs, is_recording_here
 from lowtune.capture.snapshot import Snapshot
 from lowtune.capture.usage import Ledger
 from lowtune.files import file_stem
+from lowtune.launch.arguments import tensors
 from lowtune.launch.call import Launch
 from lowtune.launch.identity import source_hash
 from lowtune.launch.intercept import Intercepted, intercept, is_intercepted
@@ -104,7 +105,8 @@ class Recorder:
         kernel, has_real_values = stopped.kernel.__name__, not self._skipped_a_launch
         distinct = snapshot = None
         with self._harmless(kernel):
-            distinct = self._count(launch := stopped.launch())
+            self._notice_gpu(launch := stopped.launch())
+            distinct = self._count(launch)
         if distinct and not distinct.is_settled:
             with self._harmless(kernel, distinct.name):
                 snapshot = self._snapshot(launch, distinct)
@@ -121,17 +123,22 @@ class Recorder:
         self._collect_times(WAIT_SECONDS if snapshot else 0)
         return result
 
+    def _notice_gpu(self, launch: Launch) -> None:
+        """A worker process may be shown its GPU only after its imports."""
+        if not self._has_gpu and any(tensor.is_cuda for tensor in tensors(launch.keywords).values()):
+            self._has_gpu = True
+            triton.runtime.driver.reset_active()
+
     def _count(self, launch: Launch) -> _Distinct | None:
         """None for a launch that the user has not asked for, or that does nothing."""
         kernel = launch.kernel.__name__
         self._tell(kernel)
-        grid = None if callable(launch.grid) else [int(size) for size in launch.grid]
-        if not is_wanted(kernel, self._patterns) or (grid and 0 in grid):
+        if not is_wanted(kernel, self._patterns):
             return None
-        configs = [[*map(authors.config_values, getattr(layer, "configs", ())[:1])] for layer in launch.layers]
-        identity = json.dumps([kernel, _source_hash(launch.kernel), describe(launch), grid, len(launch.layers)])
-        # Two autotuners may wrap one function.
-        identity += json.dumps(configs) if any(configs) else ""
+        outline, is_empty = authors.outline(launch)
+        if is_empty:
+            return None
+        identity = json.dumps([kernel, _source_hash(launch.kernel), describe(launch), outline])
         name = f"{file_stem(kernel)}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
         with self._lock:
             self._calls[kernel] += 1
@@ -155,7 +162,8 @@ class Recorder:
                 raise LowtuneError(TOO_MANY)
             distinct.is_settled = True
             if (self._folder / distinct.name).exists():
-                # Another process of the program has saved it.
+                # Another process of the program has saved it, and must not drop it now.
+                (self._folder / f"{distinct.name}.shared").touch()
                 kept.append(distinct)
                 return None
             return Snapshot(launch, self._folder / distinct.name, self._disk_reserve)
@@ -176,12 +184,14 @@ class Recorder:
                 raise LowtuneError(IN_GRAPH)
             call, fields = authors.shipped_call(stopped)
             if 0 in call.grid:
+                distinct.is_settled = False
                 return
             snapshot.write(stopped.launch(), call, has_real_values=has_real_values, **fields)
             kept = self._kept[distinct.kernel]
             if len(kept) >= LAUNCHES_PER_KERNEL:
                 kept.remove(lightest := min(kept, key=lambda each: each.weight))
-                shutil.rmtree(self._folder / lightest.name, ignore_errors=True)
+                if not (self._folder / f"{lightest.name}.shared").exists():
+                    shutil.rmtree(self._folder / lightest.name, ignore_errors=True)
                 lightest.is_settled = False
                 self._tell(lightest.kernel, TOO_MANY, lightest.name)
             kept.append(distinct)

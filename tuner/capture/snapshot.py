@@ -31,7 +31,7 @@ SMALL_TENSOR = 4096
 class Snapshot:
     def __init__(self, launch: Launch, folder: Path, disk_reserve: int = 0) -> None:
         _check_kinds(launch)
-        self._folder = folder
+        self._folder, self._dropped_values = folder, False
         self._match = describe(launch)
         self._launched_at = time.time_ns()
         self._windows = find_windows(launch.keywords)
@@ -42,8 +42,14 @@ class Snapshot:
 
     def write(self, launch: Launch, call: Call, **tuning: Any) -> None:
         """`tuning` holds the manifest's fields about the author's autotuner and the values."""
+        # The replay falls back on these where it lacks state that the program's functions read.
+        self._real: dict[str, Any] = {"values": {name: call.keywords[name] for name in call.derived}, "grid": call.grid}
+        self._real["shipped"] = tuning["shipped"]
         try:
             pickles = self._pickles(launch)
+            if self._dropped_values and callable(launch.grid):
+                self._real["table"] = tabulate(launch, call)
+                pickles = self._pickles(launch)
         except Exception:
             # Pickling can raise anything. A grid often closes over a whole module or autograd context.
             launch = replace(launch, grid=tabulate(launch, call) if callable(launch.grid) else call.grid)
@@ -95,7 +101,7 @@ class Snapshot:
         ]
         parts = {
             store.KERNEL: launch.kernel,
-            store.LAUNCH: {"layers": layers, "keywords": launch.keywords, "grid": launch.grid},
+            store.LAUNCH: {"layers": layers, "keywords": launch.keywords, "grid": launch.grid, "real": self._real},
         }
         return {name: kernels.dumps(part, self._reference) for name, part in parts.items()}
 
@@ -111,6 +117,7 @@ class Snapshot:
             if base in window.whole and window.kept.start <= addresses.start and addresses.stop <= window.kept.stop
         ]
         is_small = not places and value.numel() <= SMALL_TENSOR and not (value.is_meta or value.is_complex())
+        self._dropped_values |= not (places or is_small)
         values = value.flatten().tolist() if is_small else []
         return json.dumps([places[0] if places else None, dtype, list(value.shape), list(value.stride()), values])
 
@@ -118,6 +125,8 @@ class Snapshot:
 def _check_kinds(launch: Launch) -> None:
     if launch.kernel.is_gluon():
         raise LowtuneError("it is a Gluon kernel, whose author has chosen the lowering")
+    if launch.kernel.pre_run_hooks:
+        raise LowtuneError("it has hooks from `add_pre_run_hook`, which lowtune cannot repeat")
     for name, value in leaves(launch.keywords):
         if (tensor := tensor_of(value)) is None:
             if hasattr(value, "data_ptr"):

@@ -13,9 +13,10 @@ import safetensors.torch
 import torch
 
 from lowtune.capture import kernels
+from lowtune.capture.fidelity import as_it_ran
 from lowtune.capture.limits import check_memory
 from lowtune.capture.usage import Usage
-from lowtune.files import Document, check_format, validated
+from lowtune.files import Document, check_format, validated, write_atomically
 from lowtune.launch.call import Launch
 from lowtune.launch.settings import Plain
 from lowtune.launch.wrappers import AutotuneLayer, HeuristicsLayer
@@ -74,6 +75,12 @@ class Capture:
         check_format(data, FORMAT, path)
         return validated(Manifest, data, path)
 
+    def with_pick(self, shipped: dict[str, Plain]) -> "Capture":
+        """Makes another of the author's configs the baseline."""
+        manifest = self.manifest.model_copy(update={"shipped": shipped})
+        write_atomically(self.folder / MANIFEST, manifest.model_dump_json(indent=1, exclude_none=True))
+        return Capture(self.folder)
+
     @cached_property
     def usage(self) -> Usage:
         path = self.folder / USAGE
@@ -113,7 +120,8 @@ class Capture:
             AutotuneLayer(content) if kind == "autotune" else HeuristicsLayer(content)
             for kind, content in saved["layers"]
         )
-        return Launch(kernel, layers, saved["keywords"], saved["grid"])
+        launch = Launch(kernel, layers, saved["keywords"], saved["grid"])
+        return as_it_ran(launch, saved["real"]) if "real" in saved else launch
 
     def launch_on_host(self) -> Launch:
         check_memory(self.size)

@@ -25,14 +25,16 @@ class Ledger:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / f"{uuid.uuid4().hex}.ledger"
-        self._file: int | None = None
         self._rows: dict[str, int] = {}
 
     def write(self, launch: str, count: int, gpu_us: float) -> None:
-        if self._file is None:
-            self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o644)
         row = self._rows.setdefault(launch, len(self._rows))
-        os.pwrite(self._file, _ROW.pack(_digest(launch), count, gpu_us), row * _ROW.size)
+        # It is not held open: a program that turns itself into a daemon closes descriptors, and reuses them.
+        file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o644)
+        try:
+            os.pwrite(file, _ROW.pack(_digest(launch), count, gpu_us), row * _ROW.size)
+        finally:
+            os.close(file)
 
 
 def read_usage(folder: Path, launches: list[str]) -> list[Usage]:

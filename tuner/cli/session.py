@@ -1,6 +1,7 @@
 """What `tune` and `verify` share: each launch's result is saved as soon as it is known."""
 
 import bisect
+import functools
 import sys
 import tempfile
 import time
@@ -16,6 +17,7 @@ from lowtune.cli.subjects import Prepared
 from lowtune.cli.summary import summary
 from lowtune.files import write_atomically
 from lowtune.lowering.errors import InputError, LowtuneError
+from lowtune.presets.fitting import fits
 from lowtune.presets.store import save_preset
 from lowtune.reports import html
 from lowtune.reports.run import LaunchResult, Run
@@ -49,7 +51,8 @@ class Session:
         except LowtuneError as error:
             result = tuner.blank_result(manifest, str(error))
         else:
-            result.preset = save_preset(preset_for(subject, result, tuner.config.finalists), self._out).name
+            preset = preset_for(subject, result, tuner.config.finalists)
+            result.preset = save_preset(preset, self._out, functools.partial(fits, subject.launch)).name
         self._add(capture, result)
         self._store()
         return result
@@ -76,8 +79,12 @@ class Session:
             return result
         if checkpoint.trials:
             print(f"{title}: resuming after {len(checkpoint.trials)} trials", file=sys.stderr)
-        with show_progress(title, tuner.measures(subject.manifest)) as progress:
-            result = tuner.tune(subject, space, self._folder / f"study-{number}.log", progress, checkpoint)
+        try:
+            with show_progress(title, tuner.measures(subject.manifest)) as progress:
+                result = tuner.tune(subject, space, self._folder / f"study-{number}.log", progress, checkpoint)
+        except LowtuneError as error:
+            kept = f". Its {len(checkpoint.trials)} trials are kept, and the same command goes on from them"
+            raise type(error)(f"{error}{kept if checkpoint.trials else ''}") from None
         checkpoint.finish(result, tuner.config)
         return result
 

@@ -80,6 +80,10 @@ def _check_constraints(request: Request, launches: Iterator[Prepared]) -> None:
         used |= set(space.constraints)
         for text in unsuited.keys() - set(space.constraints):
             unsuited[text][subject.name] = None
+        for name in space.dimensions.keys() & space.spellings.values():
+            for value in space.dimensions[name]:
+                # A rule that has no meaning for some value should fail now, not in the search.
+                space.satisfies_constraints(space.start | {name: value})
         if not space.satisfies_constraints(space.start) and Repairer(space).repaired(space.start) is None:
             raise InputError(f"no candidate for {subject.name} satisfies {' and '.join(map(repr, space.constraints))}")
     for text, kernels in unsuited.items():

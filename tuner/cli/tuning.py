@@ -9,6 +9,7 @@ from lowtune.cli.request import Request, output_folder
 from lowtune.cli.session import Session
 from lowtune.cli.subjects import prepare
 from lowtune.scratch import scratch_folder
+from lowtune.search.checkpoint import with_earlier_pick
 from lowtune.search.tuning import Tuner
 from lowtune.workers.crew import Crew
 
@@ -24,6 +25,8 @@ def tune(request: Request, out: Path, as_json: bool) -> int:
     ):
         crew.start(with_device=request.gpu is not None)
         captures = _by_importance(request.captures(scratch))
+        if request.command is not None:
+            captures = [with_earlier_pick(out, capture) for capture in captures]
         launches, started, tuned = prepare(request, captures, crew), time.monotonic(), 0
         session = Session(request, out, len(captures))
         tuner = Tuner(crew, request.config, request.target, request.gpu)

@@ -33,6 +33,10 @@ def verify(path: Path, request: Request, as_json: bool) -> int:
             entries = _entries(presets, capture, request)
             budget = {"trials": 1 + len(entries), "time": BASELINE_SECONDS, "sampler": "guided"}
             # An entry is held to the rule that it was tuned under, unless the user gives another.
+            if entries[0].evidence.check.reference and "reference" not in request.config.check_for(
+                capture.manifest.kernel
+            ):
+                raise InputError(f"{capture.manifest.kernel} was tuned against a reference; give it with --reference")
             check = entries[0].evidence.check.model_dump(exclude={"reference"})
             budget |= check if request.config.strictness == Strictness() else {}
             tuner = Tuner(crew, request.config.model_copy(update=budget), request.target, request.gpu)

@@ -33,6 +33,8 @@ class Role:
     dtype: torch.dtype
     is_read: bool
     is_written: bool
+    # Each output's shape, strides and offset, where there are several.
+    views: tuple[tuple[Sequence[int], Sequence[int], int], ...] = ()
 
     @property
     def poison(self) -> int | None:
@@ -98,7 +100,7 @@ class Checker:
             return Fault.of(f"writes outside the storage of {name}", Finding(cause="out_of_bounds", argument=name))
         for role, reference, found, error in zip(self._roles, self._references, self._typed(), errors, strict=True):
             if error > reference.tolerance:
-                fault = diagnose(role.arguments, reference, found, role.poison, self._standard)
+                fault = diagnose(role.arguments, reference, found, self._standard)
                 if role.is_written:
                     return fault
                 finding = fault.finding.model_copy(update={"cause": "stray_write", "witness": ""})
@@ -139,7 +141,9 @@ class Checker:
         if role.is_written:
             scale = tolerance.typical_size(before, after)
             written = int(torch.count_nonzero(bits(before) != bits(after)))
-            return Reference(after.clone(), scale, tolerance.rounding_tolerance(role.dtype, self._effects), written)
+            allowed = tolerance.rounding_tolerance(role.dtype, self._effects)
+            scales = _scales(before, after, role, scale)
+            return Reference(after.clone(), scale, allowed, written, poison=role.poison, scales=scales)
         # Only a hook changes a storage that the kernel does not write.
         unchanged = _as_type(self._inputs[number], role.dtype)
         return Reference(unchanged if torch.equal(bits(unchanged), bits(after)) else after.clone(), 0.0, 0.0)
@@ -202,6 +206,17 @@ def other_values(inputs: Sequence[torch.Tensor], roles: Sequence[Role]) -> list[
             factors = torch.empty(chunk.shape, device=chunk.device).uniform_(0.5, 1, generator=generator)
             chunk.copy_(factors if is_blank else tolerance.wide(chunk) * factors)
     return changed
+
+
+def _scales(before: torch.Tensor, after: torch.Tensor, role: Role, joint: float) -> torch.Tensor | None:
+    """A large output must not excuse errors in a small one beside it."""
+    if not (role.views and role.dtype.is_floating_point):
+        return None
+    scales = torch.full(after.shape, joint, dtype=torch.bfloat16, device=after.device)
+    for shape, strides, offset in role.views:
+        old, new, own = (each[offset:].as_strided(shape, strides) for each in (before, after, scales))
+        own.fill_(tolerance.typical_size(old.flatten(), new.flatten()) or joint)
+    return scales
 
 
 def _as_type(content: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

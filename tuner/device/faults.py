@@ -4,7 +4,7 @@ from typing import Self
 
 import torch
 
-from lowtune.device.tolerance import CHUNK, Reference, bits, filled_with
+from lowtune.device.tolerance import Reference, bits, chunks, filled_with
 from lowtune.reports.run import Cause, Finding
 
 _WORDS: dict[Cause, str] = {
@@ -27,17 +27,21 @@ class Fault(str):
         return fault
 
 
-def diagnose(argument: str, reference: Reference, found: torch.Tensor, poison: int | None, standard: str) -> Fault:
-    """For a result that failed its comparison. `poison` is the byte that the storage was filled with, if any."""
+def diagnose(argument: str, reference: Reference, found: torch.Tensor, standard: str) -> Fault:
+    """For a result that failed its comparison."""
     counts = dict.fromkeys(_WORDS, 0)
     worst, witness, example = None, "", ""
-    for start in range(0, found.numel(), CHUNK):
-        expected, actual = reference.values[start : start + CHUNK], found[start : start + CHUNK]
-        errors = reference.errors(expected, actual)
+    for chunk in chunks(found):
+        start, expected, actual, errors = (
+            chunk.start,
+            reference.values[chunk],
+            found[chunk],
+            reference.errors(found, chunk),
+        )
         wrong = bits(expected) != bits(actual) if reference.needs_equal_bits else errors > reference.tolerance
         kinds: dict[Cause, torch.Tensor] = {}
-        if poison is not None:
-            blank = filled_with(poison, actual)
+        if reference.poison is not None:
+            blank = filled_with(reference.poison, actual)
             kinds = {"unwritten": bits(actual) == blank, "stray_write": bits(expected) == blank}
         kinds["not_finite"] = errors.isinf()
         for cause, mask in kinds.items():

@@ -59,8 +59,10 @@ def run_reference(function: Callable[..., Any], arguments: Mapping[str, Any], wr
     if not isinstance(answer, Mapping) or not answer.keys() <= outputs.keys():
         raise LowtuneError(f"the reference must return nothing, or a dict with tensors for any of {', '.join(outputs)}")
     for name, value in answer.items():
-        value, output = torch.as_tensor(value), outputs[name]
-        if value.numel() != output.numel():
+        if not isinstance(value, torch.Tensor):
+            raise LowtuneError(f"the reference gives {name} a {type(value).__name__}, not a tensor")
+        output = outputs[name]
+        if value.numel() != output.numel() or (value.dim() == output.dim() and value.shape != output.shape):
             raise LowtuneError(f"the reference gives {name} the shape {[*value.shape]}, not {[*output.shape]}")
         # The value may be a view of the output itself.
         output.copy_(value.reshape(output.shape).clone())

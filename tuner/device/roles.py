@@ -13,13 +13,16 @@ from lowtune.lowering.analysis.effects import Effects
 def find_roles(launch: Launch, storages: Sequence[torch.Tensor], effects: Effects) -> list[Role]:
     spans = [(storage.data_ptr(), storage.data_ptr() + storage.numel()) for storage in storages]
     members: list[dict[str, torch.dtype]] = [{} for _ in storages]
+    views: list[set[tuple[tuple[int, ...], tuple[int, ...], int]]] = [set() for _ in storages]
     for name, tensor in tensors(launch.keywords).items():
         if place := place_in(spans, tensor):
+            if name in effects.written and tensor.numel():
+                views[place[0]].add((tuple(tensor.shape), tensor.stride(), place[1] // tensor.element_size()))
             members[place[0]][name] = tensor.dtype
     # Heuristics may pass a tensor under a name that the launch does not have.
     has_strangers = bool((effects.read | effects.written) - tensors(launch.keywords).keys())
     roles = []
-    for dtypes in members:
+    for dtypes, outputs in zip(members, views, strict=True):
         written = {name: dtype for name, dtype in dtypes.items() if name in effects.written}
         kinds = set((written or dtypes).values())
         dtype = kinds.pop() if len(kinds) == 1 else torch.uint8
@@ -29,6 +32,9 @@ def find_roles(launch: Launch, storages: Sequence[torch.Tensor], effects: Effect
                 dtype=_comparable(dtype),
                 is_read=has_strangers or bool(dtypes.keys() & effects.read),
                 is_written=has_strangers or bool(written),
+                views=tuple(sorted(outputs, key=lambda view: view[2]))
+                if len(outputs) > 1 and not dtype.is_complex
+                else (),
             )
         )
     return roles

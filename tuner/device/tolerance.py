@@ -18,6 +18,11 @@ MEAN_FACTOR, BLOCK = 4, 256
 LARGEST_TOLERANCE = 0.26
 # Elements compared at a time, to bound the memory that their wide copies take.
 CHUNK = 2**25
+SAMPLE = 2**16
+# Values are taken for a mask if they are this large, this alike, and this share of what was written.
+SMALLEST_MASK, MASK_SPREAD, MASK_SHARE = 1000, 0.05, 0.25
+# In 32 bits and more, an update of up to this many units in the last place is rounding noise.
+NOISE_UNITS = 4
 _EPSILONS = {"f64": 2.0**-52, "f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
 _FP8_EPSILON = 2.0**-3
 
@@ -34,19 +39,28 @@ class Reference:
     # False leaves `|element|` out.
     is_relative: bool = True
     is_exact: bool = False
+    # The byte that filled the storage before the run.
+    poison: int | None = None
+    # In place of `scale`, one for each element, where several outputs share the storage.
+    scales: torch.Tensor | None = None
 
     @property
     def needs_equal_bits(self) -> bool:
         return self.is_exact or not self.values.is_floating_point()
 
-    def errors(self, expected: torch.Tensor, actual: torch.Tensor) -> torch.Tensor:
-        """For each element of a chunk: in the units of `tolerance`, or for integers their distance."""
-        if not expected.is_floating_point():
-            return (actual.double() - expected.double()).abs()
-        expected, actual = wide(expected), wide(actual)
-        error = (actual - expected).abs() / (expected.abs() + self.scale if self.is_relative else self.scale)
-        error = error.nan_to_num(float("inf"), float("inf"))
-        return error.masked_fill_((actual == expected) | (actual.isnan() & expected.isnan()), 0)
+    def errors(self, found: torch.Tensor, chunk: slice) -> torch.Tensor:
+        """For each element: in the units of `tolerance`, or for integers their distance."""
+        if not found.is_floating_point():
+            return (found[chunk].double() - self.values[chunk].double()).abs()
+        expected, actual = wide(self.values[chunk]), wide(found[chunk])
+        scale = self.scale if self.scales is None else self.scales[chunk]
+        error = (actual - expected).abs() / (expected.abs() + scale if self.is_relative else scale)
+        both_nan = actual.isnan() & expected.isnan()
+        if self.poison is not None:
+            # A NaN that was written is not the NaN that was left alone.
+            blank = filled_with(self.poison, found)
+            both_nan &= (bits(found[chunk]) == blank) == (bits(self.values[chunk]) == blank)
+        return error.nan_to_num(float("inf"), float("inf")).masked_fill_((actual == expected) | both_nan, 0)
 
     def worst_error(self, found: torch.Tensor) -> float:
         """In the units of `tolerance`; infinite for an integer, NaN or infinity that differs."""
@@ -55,7 +69,7 @@ class Reference:
         if self.needs_equal_bits:
             return float("inf")
         worst = total = 0.0
-        for error in map(self.errors, torch.split(self.values, CHUNK), torch.split(found, CHUNK)):
+        for error in (self.errors(found, chunk) for chunk in chunks(found)):
             worst, total = max(worst, float(error.max())), total + float(error.sum())
         return max(worst, MEAN_FACTOR * total / self.written) if self.written >= BLOCK else worst
 
@@ -78,6 +92,8 @@ class Strictness:
         """`spread` is the baseline's error against its own repeats."""
         if self.exact or not reference.values.is_floating_point():
             return replace(reference, tolerance=0.0, is_exact=True)
+        if self.atol is not None or self.rtol == 0:
+            reference = replace(reference, scales=None)
         if self.rtol:
             scale = reference.scale if self.atol is None else self.atol / self.rtol
             return replace(reference, tolerance=self.rtol, scale=scale, written=0)
@@ -96,14 +112,21 @@ def misses_update(before: torch.Tensor, expected: torch.Tensor, found: torch.Ten
     """
     if torch.equal(bits(found), bits(expected)):
         return False
+    noise = NOISE_UNITS * torch.finfo(found.dtype).eps if found.dtype in (torch.float32, torch.float64) else 0
     for old, new, actual in zip(_widened(before), _widened(expected), _widened(found), strict=True):
-        update, error = (
-            torch.nn.functional.pad(gap.abs().nan_to_num(0, 0), (0, -len(gap) % BLOCK)).view(-1, BLOCK).sum(1)
-            for gap in (new - old, actual - new)
+        update, error, size = (
+            torch.nn.functional.pad(gap.abs().nan_to_num(0, 0).clamp(max=1e30), (0, -len(gap) % BLOCK))
+            .view(-1, BLOCK)
+            .sum(1)
+            for gap in (new - old, actual - new, new)
         )
-        if ((update > 0) & (2 * error > update)).any():
+        if ((update > noise * size) & (2 * error > update)).any():
             return True
     return False
+
+
+def chunks(values: torch.Tensor) -> list[slice]:
+    return [slice(start, start + CHUNK) for start in range(0, values.numel(), CHUNK)]
 
 
 def bits(values: torch.Tensor) -> torch.Tensor:
@@ -119,14 +142,21 @@ def filled_with(byte: int, like: torch.Tensor) -> torch.Tensor:
 def typical_size(before: torch.Tensor, after: torch.Tensor) -> float:
     """The median magnitude of the finite, non-zero values that the kernel wrote; 0 if there are none.
 
-    A mean would let a few huge values, such as a mask's -1e30, excuse errors in all the others.
+    A mask's -1e30 would excuse errors in all the other values, so masks are left out.
     """
-    medians = []
+    samples = []
     for values, changed in zip(_widened(after), torch.split(bits(before) != bits(after), CHUNK), strict=True):
         written = values[changed & (values != 0) & values.isfinite()]
-        if written.numel():
-            medians.append(float(written[:: 1 + written.numel() // 2**16].double().abs().median()))
-    return sorted(medians)[len(medians) // 2] if medians else 0.0
+        samples.append(written[:: 1 + written.numel() // SAMPLE].double().abs())
+    if not len(sizes := torch.cat(samples)):
+        return 0.0
+    while len(sizes):
+        median = float(sizes.median())
+        is_alike = (sizes - median).abs() <= MASK_SPREAD * median
+        if median < SMALLEST_MASK or is_alike.sum() < MASK_SHARE * len(sizes):
+            return median
+        sizes = sizes[~is_alike]
+    return 1.0
 
 
 def rounding_tolerance(dtype: torch.dtype, effects: Effects) -> float:

@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from lowtune.launch.arguments import Grid, launch_facts
+from lowtune.launch.arguments import Grid, launch_facts, tensor_of
 from lowtune.launch.settings import Plain, Settings, plain
 from lowtune.launch.wrappers import AutotuneLayer, HeuristicsLayer, Layer
 from lowtune.lowering.knobs.registry import find_knob
@@ -55,6 +55,11 @@ class Launch:
         autotuners = [layer for layer in self.layers if isinstance(layer, AutotuneLayer)]
         return any(config.pre_hook for layer in autotuners for config in layer.configs)
 
+    def without_hooks(self) -> "Launch":
+        """One that can be resolved with no effect on the arguments."""
+        layers = (layer.without_hooks() if isinstance(layer, AutotuneLayer) else layer for layer in self.layers)
+        return replace(self, layers=tuple(layers)) if self.has_hooks else self
+
     def resolve(self, settings: Settings) -> Call:
         """Runs the wrappers in their order, hooks included, with these settings in place of a search."""
         names = self.kernel.arg_names
@@ -74,7 +79,8 @@ class Launch:
                 for name, heuristic in layer.values.items():
                     # A launch option that a heuristic picks may be tuned like any other.
                     keywords[name] = direct[name] if name in direct else heuristic(dict(keywords))
-                    derived[name] = plain(keywords[name])
+                    is_tensor = tensor_of(keywords[name]) is not None
+                    derived[name] = "a tensor" if is_tensor else plain(keywords[name])
             elif config is not None:
                 keywords |= config.all_kwargs()
                 if config.pre_hook is not None:

@@ -2,14 +2,26 @@
 
 import ast
 import hashlib
+import re
 import types
 from typing import Any
 
-from lowtune.lowering.internals import JITCallable, jit_options
+from lowtune.launch.settings import Plain, plain
+from lowtune.lowering.internals import JITCallable, aggregate_members, jit_options
 
 
 def source_hash(kernel: Any) -> str:
     return hashlib.sha256(repr(_contents(kernel, set())).encode()).hexdigest()[:16]
+
+
+def name_of(value: Any) -> Plain:
+    """A constexpr as plain data. One whose text hides its code or fields gets a digest of those."""
+    value = value.value if type(value).__name__ == "constexpr" else value
+    if isinstance(value, JITCallable):
+        return f"{value.__name__} {source_hash(value)}"
+    if isinstance(text := plain(value), str) and (_is_opaque(value) or aggregate_members(value)):
+        return f"{getattr(value, '__name__', type(value).__name__)} {source_hash(value)}"
+    return text
 
 
 def is_tritons_own(function: Any) -> bool:
@@ -37,8 +49,7 @@ def _contents(value: Any, seen: set[int]) -> object:
     if isinstance(value, tuple):
         return [_contents(member, seen) for member in value]
     if not isinstance(value, JITCallable):
-        is_named = isinstance(value, types.ModuleType | types.FunctionType | type)
-        return value.__name__ if is_named else str(value)
+        return _object_contents(value, seen)
     if id(value) in seen or is_tritons_own(value):
         return value.__name__
     seen.add(id(value))
@@ -46,6 +57,26 @@ def _contents(value: Any, seen: set[int]) -> object:
     defaults = value.fn.__defaults__ or ()
     named = {name: _contents(each, seen) for name, each in used.items()}
     return value.src, jit_options(value), _contents(defaults, seen), named
+
+
+def _object_contents(value: Any, seen: set[int]) -> object:
+    members = aggregate_members(value)
+    if not members and isinstance(value, types.ModuleType | types.FunctionType | type):
+        return value.__name__
+    if not members and not _is_opaque(value):
+        return str(value)
+    if id(value) in seen:
+        return type(value).__name__
+    seen.add(id(value))
+    if isinstance(value, list | dict):
+        members = dict(value if isinstance(value, dict) else enumerate(value))
+    slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+    members = members or slots | getattr(value, "__dict__", {})
+    return type(value).__name__, {str(name): _contents(member, seen) for name, member in members.items()}
+
+
+def _is_opaque(value: Any) -> bool:
+    return not isinstance(value, str) and bool(re.search(r"JITFunction\(| at 0x", str(value)))
 
 
 def _module_member(node: ast.expr, scope: dict[str, Any]) -> Any:

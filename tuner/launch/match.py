@@ -6,9 +6,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from lowtune.launch.arguments import leaves, places, tensor_of, tensors, varying_integers
 from lowtune.launch.call import Launch
-from lowtune.launch.identity import source_hash
+from lowtune.launch.identity import name_of
 from lowtune.launch.settings import plain
-from lowtune.lowering.internals import JITCallable
 
 ALIGNMENT = 16
 LARGEST_BUFFER = 2**31 - 1
@@ -25,12 +24,10 @@ def describe(launch: Launch) -> dict[str, Any]:
         parameter = name.partition(".")[0]
         if tensor_of(value) is not None:
             arguments[name] = _tensor(value, launch)
-        elif isinstance(value, JITCallable):
-            arguments[name] = f"{value.__name__} {source_hash(value)}"
         elif parameter not in constexprs and (isinstance(value, float) or parameter in varying):
             arguments[name] = f"any {type(value).__name__}"
         else:
-            arguments[name] = plain(value)
+            arguments[name] = name_of(value)
     groups: dict[int, dict[str, int]] = {}
     for name, (storage, offset) in places(tensors(given)).items():
         groups.setdefault(storage, {})[name] = offset

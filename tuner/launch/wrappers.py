@@ -22,6 +22,12 @@ class HeuristicsLayer:
 class AutotuneLayer:
     configs: Sequence[Any]
 
+    def without_hooks(self) -> "AutotuneLayer":
+        configs = [copy.copy(config) for config in self.configs]
+        for config in configs:
+            config.pre_hook = None
+        return AutotuneLayer(configs)
+
     def config_for(self, settings: Settings) -> Any:
         """The author's config nearest to the settings, with its hook, changed to agree with them."""
 

@@ -16,7 +16,6 @@ from lowtune.launch.gpu import current_gpu
 from lowtune.launch.identity import source_hash
 from lowtune.launch.intercept import Intercepted, intercept
 from lowtune.launch.match import describe
-from lowtune.launch.settings import plain
 from lowtune.launch.variant import Variant
 from lowtune.launch.wrappers import CONFIG_OPTIONS, AutotuneLayer
 from lowtune.lowering.environment import compiler_environment
@@ -25,6 +24,7 @@ from lowtune.lowering.internals import autotuner_key
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.knobs.registry import custom_digests
 from lowtune.lowering.targets import find_target
+from lowtune.presets.fitting import fits, other_autotuner
 from lowtune.presets.schema import Entry, Preset
 from lowtune.presets.store import compiler_versions, read_presets
 
@@ -39,8 +39,8 @@ class _Kernel:
 
     # Held so that its id is not used again.
     function: Any
-    entries: dict[str, Entry] = field(default_factory=dict)
-    variants: dict[str, Variant] = field(default_factory=dict)
+    entries: dict[str, list[Entry]] = field(default_factory=dict)
+    variants: dict[int, Variant] = field(default_factory=dict)
     arch: str = ""
     no_entry: str = "no entry matches its arguments"
 
@@ -76,10 +76,12 @@ class Applier:
         if where not in self._kernels:
             self._kernels[where] = _select(stopped.kernel, self._presets[stopped.kernel.__name__])
         known, launch = self._kernels[where], stopped.launch()
-        key = _key(describe(launch))
-        if (entry := known.entries.get(key)) is None:
+        if not (entries := known.entries.get(_key(describe(launch)))):
             raise Mismatch(known.no_entry)
-        _check_autotuners(launch, entry)
+        entry = next((each for each in reversed(entries) if entries[1:] and fits(launch, each)), entries[-1])
+        key = id(entry)
+        if reason := other_autotuner(launch, entry):
+            raise Mismatch(reason)
         if key not in known.variants:
             _check_names(launch, entry)
             if compiler_environment() != entry.match.environment:
@@ -97,7 +99,7 @@ class Applier:
                 variant.load(call)
             except Exception as error:
                 # Triton's failures share no base class, and none of them may stop the program.
-                known.entries.pop(key, None)
+                entries[:] = [each for each in entries if each is not entry]
                 raise Mismatch(f"its settings do not compile or load: {error}") from error
             _settle_autotuners(stopped, call, entry)
             known.variants[key] = variant
@@ -121,7 +123,10 @@ def _select(function: Any, presets: list[Preset]) -> _Kernel:
         if not (presets := list(filter(holds, presets))):
             return _Kernel(function, no_entry=reason)
     entries = [entry for preset in presets for entry in preset.entries if entry.evidence.kind == "measured"]
-    return _Kernel(function, {_key(entry.match.launch): entry for entry in entries}, arch=gpu.arch)
+    known = _Kernel(function, arch=gpu.arch)
+    for entry in entries:
+        known.entries.setdefault(_key(entry.match.launch), []).append(entry)
+    return known
 
 
 def _check_names(launch: Launch, entry: Entry) -> None:
@@ -130,17 +135,6 @@ def _check_names(launch: Launch, entry: Entry) -> None:
     allowed |= {name for layer in launch.layers for config in getattr(layer, "configs", ()) for name in config.kwargs}
     for name in entry.constexprs.keys() - allowed:
         raise Mismatch(f"its preset sets {name}, which is not one of its constexprs")
-
-
-def _check_autotuners(launch: Launch, entry: Entry) -> None:
-    """One function may have two autotuners, which fix a constexpr at different values."""
-    for configs in (layer.configs for layer in launch.layers if isinstance(layer, AutotuneLayer)):
-        for name in configs[0].kwargs.keys() & entry.shipped.keys():
-            value = configs[0].kwargs[name]
-            if plain(value) != entry.shipped[name] and all(each.kwargs.get(name) == value for each in configs):
-                raise Mismatch(
-                    f"its autotuner fixes {name} at {plain(value)}, and it was tuned at {entry.shipped[name]}"
-                )
 
 
 def _settle_autotuners(stopped: Intercepted, call: Call, entry: Entry) -> None:

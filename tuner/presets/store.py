@@ -2,13 +2,14 @@
 
 import fcntl
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import triton
 
 from lowtune.files import check_format, dump_yaml, file_stem, read_yaml, validated, write_atomically
 from lowtune.lowering.errors import InputError
-from lowtune.presets.schema import FORMAT, Preset
+from lowtune.presets.schema import FORMAT, Entry, Preset
 
 
 def compiler_versions(arch: str) -> dict[str, str | None]:
@@ -33,8 +34,11 @@ def read_presets(path: Path) -> list[Preset]:
     return presets
 
 
-def save_preset(preset: Preset, folder: Path) -> Path:
-    """Adds the entries to the folder's preset for this kernel, in place of those for the same launches."""
+def save_preset(preset: Preset, folder: Path, applies: Callable[[Entry], bool] = lambda _: True) -> Path:
+    """Adds the entries to the folder's preset for this kernel, in place of those for the same launches.
+
+    Launches with the same arguments may differ in their grids or heuristics; `applies` tells those apart.
+    """
     versions = f"triton{preset.triton}" + (f"-ptxas{preset.ptxas}" if preset.ptxas else "")
     parts = (preset.kernel, preset.source_hash[:8], preset.gpu or f"{preset.arch}-estimated", versions)
     path = folder / f"{'-'.join(map(file_stem, parts))}.yaml"
@@ -43,7 +47,7 @@ def save_preset(preset: Preset, folder: Path) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         replaced = [entry.match.launch for entry in preset.entries]
         kept = read_preset(path).entries if path.exists() else []
-        entries = [entry for entry in kept if entry.match.launch not in replaced] + preset.entries
+        entries = [entry for entry in kept if not (entry.match.launch in replaced and applies(entry))] + preset.entries
         data = preset.model_copy(update={"entries": entries}).model_dump(mode="json", exclude_defaults=True)
         write_atomically(path, dump_yaml({"format": FORMAT, **data}))
     finally:

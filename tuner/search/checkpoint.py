@@ -1,5 +1,6 @@
 """One launch's finished trials on disk, from which an interrupted command goes on."""
 
+import contextlib
 import fcntl
 import hashlib
 import json
@@ -7,13 +8,17 @@ import os
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
+from types import CodeType
 from typing import IO, Self
 
 import pydantic
 
-from lowtune.files import file_stem
+from lowtune.capture.store import Capture
+from lowtune.files import file_stem, write_atomically
+from lowtune.launch.call import Launch
 from lowtune.launch.gpu import Gpu
 from lowtune.launch.settings import Plain, Settings
+from lowtune.launch.wrappers import AutotuneLayer
 from lowtune.lowering.knobs.registry import all_knobs, custom_digests
 from lowtune.lowering.lower import lowering_digest
 from lowtune.presets.store import compiler_versions
@@ -42,6 +47,7 @@ class Record(pydantic.BaseModel):
 class Checkpoint:
     def __init__(self, file: IO[bytes], path: Path | None = None) -> None:
         self._file, self._path = file, path
+        self._pick: Path | None = None
         self.records: list[Record] = []
         file.seek(0)
         end = 0
@@ -69,7 +75,7 @@ class Checkpoint:
         manifest = subject.manifest.model_dump(exclude={"launched_at", "import_path", "storages"})
         machine = gpu and gpu.model, subject.target.arch, compiler_versions(subject.target.arch)
         code = FORMAT, lowering_digest(), custom_digests(all_knobs())
-        launch = manifest, subject.shipped_call.grid, subject.shipped_call.derived
+        launch = manifest, subject.shipped_call.grid, subject.shipped_call.derived, _host_code(subject.launch)
         searched = {**asdict(space), "wished": sorted(space.wished)}
         described = json.dumps([launch, searched, machine, code, check], sort_keys=True)
         key = hashlib.sha256(described.encode()).hexdigest()
@@ -82,7 +88,11 @@ class Checkpoint:
             # Another command is tuning the same launch into the same folder.
             file.close()
             return cls.private()
-        return cls(file, path)
+        checkpoint = cls(file, path)
+        if subject.manifest.shipped:
+            checkpoint._pick = _pick_file(out, subject.capture)
+            write_atomically(checkpoint._pick, Record(point=subject.manifest.shipped).model_dump_json() + "\n")
+        return checkpoint
 
     @property
     def trials(self) -> list[Record]:
@@ -103,9 +113,46 @@ class Checkpoint:
         self.add(Record(result=result, budget=_budget(config)))
 
     def discard(self) -> None:
-        if self._path:
-            self._path.unlink(missing_ok=True)
+        """Trials that came to no verdict stay, for the next command."""
+        is_spent = not self.records or self.records[-1].result is not None
+        for path in filter(None, (self._path, self._pick) if is_spent else ()):
+            path.unlink(missing_ok=True)
         self._file.close()
+
+
+def with_earlier_pick(out: Path, capture: Capture) -> Capture:
+    """The author's autotuner may pick another config in each run, and an interrupted search must keep its baseline."""
+    with contextlib.suppress(FileNotFoundError, pydantic.ValidationError):
+        pick = Record.model_validate_json(_pick_file(out, capture).read_bytes()).point
+        if pick != capture.manifest.shipped and pick in capture.manifest.author_configs:
+            return capture.with_pick(pick)
+    return capture
+
+
+def _pick_file(out: Path, capture: Capture) -> Path:
+    return out / FOLDER / f"{capture.folder.name}.pick"
+
+
+def _host_code(launch: Launch) -> list[str]:
+    """The code of the grid, the heuristics and the hooks."""
+    functions = [launch.grid]
+    for layer in launch.layers:
+        functions += (
+            [each.pre_hook for each in layer.configs] if isinstance(layer, AutotuneLayer) else layer.values.values()
+        )
+    codes = [function.__code__ for function in functions if hasattr(function, "__code__")]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    return [
+        repr(
+            (
+                code.co_code,
+                code.co_names,
+                [each for each in code.co_consts if not isinstance(each, CodeType | frozenset)],
+            )
+        )
+        for code in codes
+    ]
 
 
 def _budget(config: SearchConfig) -> str:

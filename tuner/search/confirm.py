@@ -6,8 +6,11 @@ from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device
 from lowtune.search.loop import finding_of, rejection
 from lowtune.search.subject import Subject, expect
+from lowtune.workers.process import Failure
 
 MIN_ROUNDS = 12
+# Another process may have held the GPU, or its memory, for a moment.
+RACE_ATTEMPTS = 2
 # Among finalists this close to the fastest, the one that changes least wins.
 TIE = 0.005
 # Finalists that fail their harder check are replaced, up to this multiple of their number.
@@ -25,7 +28,10 @@ def confirm(
     def race(trials: list[Trial]) -> list[Comparison]:
         settings = [subject.settings(trial.changes) for trial in (history[0], *trials)]
         seconds = config.confirm_time / 2
-        outcome = device.call("race", settings, seconds, MIN_ROUNDS, extra_seconds=5 * seconds)
+        for _ in range(RACE_ATTEMPTS):
+            outcome = device.call("race", settings, seconds, MIN_ROUNDS, extra_seconds=5 * seconds)
+            if not isinstance(outcome, Failure):
+                break
         baseline, *others = expect(outcome, "the final comparison failed")
         return [compare(baseline, times) for times in others]
 

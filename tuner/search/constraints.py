@@ -4,7 +4,7 @@ import ast
 import functools
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from lowtune.launch.settings import Plain
@@ -37,8 +37,9 @@ _STRUCTURE = (ast.BoolOp, ast.And, ast.Or, ast.Not, ast.UnaryOp, ast.BinOp, ast.
 _ALLOWED = (*_ARITHMETIC, *_EQUALITY, *_STRUCTURE, ast.Name, ast.Load, ast.Constant)
 
 
-class _OnAuto(Exception):
-    """A knob on `auto` has no number."""
+# The value of whatever needs the number of a knob on `auto`. It is neither true nor false.
+_UNKNOWN = object()
+_SWITCHES: dict[object, bool] = {"on": True, "off": False}
 
 
 @functools.lru_cache(maxsize=256)
@@ -64,11 +65,9 @@ def names_in(text: str) -> list[str]:
 
 
 def holds(text: str, values: Mapping[str, Plain]) -> bool:
-    """One that needs the number of a knob on `auto` holds. One that divides by zero does not."""
+    """One that turns on the number of a knob on `auto` holds. One that divides by zero does not."""
     try:
         return bool(_value(parse(text), values))
-    except _OnAuto:
-        return True
     except ArithmeticError:
         return False
     except TypeError:
@@ -79,29 +78,41 @@ def holds(text: str, values: Mapping[str, Plain]) -> bool:
 def _value(node: ast.expr, values: Mapping[str, Plain]) -> Any:
     match node:
         case ast.Constant():
-            return node.value.replace(_DOT, ".") if isinstance(node.value, str) else node.value
+            return _SWITCHES.get(node.value, node.value.replace(_DOT, ".")) if type(node.value) is str else node.value
         case ast.Name():
-            return values[_name(node)]
+            return _SWITCHES.get(value := values[_name(node)], value)
         case ast.Tuple() | ast.List():
             return [_value(member, values) for member in node.elts]
         case ast.BoolOp():
-            return (all if isinstance(node.op, ast.And) else any)(_value(each, values) for each in node.values)
+            return _joined((_value(each, values) for each in node.values), decisive=isinstance(node.op, ast.Or))
         case ast.UnaryOp(op=ast.Not()):
-            return not _value(node.operand, values)
+            return _UNKNOWN if (operand := _value(node.operand, values)) is _UNKNOWN else not operand
         case ast.UnaryOp():
             return _apply(node.op, _value(node.operand, values))
         case ast.BinOp():
             return _apply(node.op, _value(node.left, values), _value(node.right, values))
     assert isinstance(node, ast.Compare)
     terms = [_value(term, values) for term in (node.left, *node.comparators)]
-    return all(map(_apply, node.ops, terms, terms[1:]))
+    return _joined(map(_apply, node.ops, terms, terms[1:]), decisive=False)
+
+
+def _joined(terms: Iterable[Any], decisive: bool) -> Any:
+    result: Any = not decisive
+    for term in terms:
+        if term is _UNKNOWN:
+            result = _UNKNOWN
+        elif bool(term) == decisive:
+            return decisive
+    return result
 
 
 def _apply(operation: ast.AST, *operands: Any) -> Any:
+    if _UNKNOWN in operands:
+        return _UNKNOWN
     if type(operation) in _EQUALITY:
         return _EQUALITY[type(operation)](*operands)
     if AUTO in operands:
-        raise _OnAuto
+        return _UNKNOWN
     if not all(isinstance(operand, int | float) for operand in operands):
         raise TypeError
     return _ARITHMETIC[type(operation)](*operands)

@@ -123,7 +123,12 @@ def _constrained(space: Space, subject: Subject, wishes: Wishes) -> Space:
     constants: dict[str, Plain] = {}
     constraints = []
     for text in wishes.constraints:
-        named = {word: spelled(subject, word) for word in names_in(text) if spelled(subject, word) in space.unchanged}
+        exact = [word if word in subject.launch.kernel.arg_names else spelled(subject, word) for word in names_in(text)]
+        if derived := set(exact) & set(subject.constexprs) & subject.shipped_call.derived.keys():
+            raise InputError(
+                f"the constraint '{text}' names {derived.pop()}, which a heuristic computes; use its inputs"
+            )
+        named = {word: name for word, name in zip(names_in(text), exact, strict=True) if name in space.unchanged}
         known = {word: numbers.get(word, literals.get(word)) for word in names_in(text) if word not in named}
         if None not in known.values():
             spellings |= named

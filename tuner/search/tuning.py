@@ -12,7 +12,7 @@ from lowtune.launch.settings import Settings, show
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.knobs.registry import custom_digests, find_knob
 from lowtune.lowering.targets import Target
-from lowtune.presets.schema import Entry, Match, Preset, Support
+from lowtune.presets.schema import Check, Entry, Match, Preset, Support
 from lowtune.presets.store import compiler_versions
 from lowtune.reports.run import LaunchResult, Trial
 from lowtune.search.checkpoint import Checkpoint
@@ -82,6 +82,7 @@ class Tuner:
                 **outcome,
                 "config": subject.settings(changes),
                 "shipped": {name: space.unchanged[name] for name in changes},
+                "check": self.config.check_for(subject.name),
                 "fixed": space.fixed,
                 "trials": len(search.history),
                 "history": search.history,
@@ -96,8 +97,7 @@ class Tuner:
         outcome = {
             "baseline_us": baseline_us,
             "tolerance": device.baseline.tolerances,
-            "check": (check := self.config.check_for(subject.name)),
-            "warnings": _warnings(history, device, check),
+            "warnings": _warnings(history, device, self.config.check_for(subject.name)),
         }
         if winner is None or comparison is None:
             reason = "no candidate that passed the check was faster than the kernel as shipped"
@@ -143,7 +143,10 @@ def _ranked(history: list[Trial]) -> list[Trial]:
 def preset_for(subject: Subject, result: LaunchResult, shortlist_length: int) -> Preset:
     if result.evidence == "estimated":
         best = _ranked(result.history)[:shortlist_length]
-        choices = [(trial.changes, Support(kind="estimated", score=round(trial.cost or 0, 3))) for trial in best]
+        check = Check.model_validate(result.check)
+        choices = [
+            (each.changes, Support(kind="estimated", score=round(each.cost or 0, 3), check=check)) for each in best
+        ]
     else:
         figures = result.model_dump(include={"baseline_us", "best_us", "speedup", "interval", "tolerance", "check"})
         choices = [(result.changes, Support(kind=result.evidence, **figures))]
