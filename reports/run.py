@@ -41,6 +41,16 @@ class Rejection(BaseModel):
     message: str
 
 
+class Edit(BaseModel):
+    """A change to the kernel's source, or to its launch, that does what a setting does."""
+
+    setting: str
+    file: str
+    line: int | None
+    before: str
+    after: str
+
+
 class Trial(BaseModel):
     number: int
     # Since this launch's tuning began.

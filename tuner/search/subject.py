@@ -25,7 +25,7 @@ class Subject:
     """Candidates are given as `changes` to the settings that the kernel was shipped with."""
 
     def __init__(self, capture: Capture, target: Target, compiler: Worker) -> None:
-        self.capture, self.target, self._compiler = capture, target, compiler
+        self.capture, self.target, self.compiler = capture, target, compiler
         self.manifest = capture.manifest
         self.name = self.manifest.kernel
         adopt_environment(self.manifest.environment)
@@ -73,7 +73,7 @@ class Subject:
     def tiling(self, changes: Settings) -> Tiling | None:
         """None where the kernel does not compile with these changes."""
         try:
-            outcome = self._compiler.call(tiling_job, self.job(changes), seconds=TILING_SECONDS)
+            outcome = self.compiler.call(tiling_job, self.job(changes), seconds=TILING_SECONDS)
         except Exception:
             # The user's grid, heuristics or hooks have no answer for these values.
             return None
