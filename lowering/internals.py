@@ -10,6 +10,7 @@ import copy
 import functools
 import hashlib
 import math
+import operator
 import tempfile
 import types
 from collections import defaultdict
@@ -124,6 +125,30 @@ def with_compiler(kernel: Any, build: Callable[[Specialization], Any]) -> Any:
 
     twin.device_caches = defaultdict(create_binder)
     return twin
+
+
+def direct_launcher(compiled: Any) -> Callable[..., None]:
+    """Launches a loaded binary with less work than the JIT does: pointers go as numbers, and no hook is prepared."""
+    run, function, metadata, runtime = compiled.run, compiled.function, compiled.packed_metadata, triton.knobs.runtime
+    current_stream = triton.runtime.driver.active.get_current_stream
+    names = compiled.src.fn.arg_names
+    in_order = operator.itemgetter(*names) if len(names) > 1 else lambda keywords: [keywords[name] for name in names]
+
+    def launch(grid: tuple[int, int, int], device: int, keywords: dict[str, Any], pointers: Any) -> None:
+        entering, leaving = runtime.launch_enter_hook, runtime.launch_exit_hook
+        if getattr(entering, "calls", entering) or getattr(leaving, "calls", leaving):
+            compiled[grid](*in_order(keywords))
+        else:
+            keywords.update(pointers)
+            run(*grid, current_stream(device), function, metadata, None, None, None, *in_order(keywords))
+
+    return launch
+
+
+def watched_globals(kernel: Any) -> list[tuple[Mapping[str, Any], str, Any]]:
+    """Each global that the kernel's binaries assume, as its scope, name and value."""
+    _ = kernel.cache_key
+    return [(scope, name, value) for (name, _), (value, scope) in kernel.used_global_vals.items()]
 
 
 def jit_options(kernel: Any) -> dict[str, Any]:

@@ -34,14 +34,27 @@ class Survey:
     loops: dict[str, int | None] = field(default_factory=dict)
 
 
-def lower(kernel: Specialization, target: Target, knobs: Mapping[str, KnobValue], facts: LaunchFacts) -> Any:
+class NotCached(Exception):
+    """The knobs' binary is not in Triton's cache."""
+
+
+def lower(
+    kernel: Specialization,
+    target: Target,
+    knobs: Mapping[str, KnobValue],
+    facts: LaunchFacts,
+    only_cached: bool = False,
+) -> Any:
     """Compiles through Triton's own pipeline, and returns its `CompiledKernel`.
 
-    Raises `KnobRefused` where a knob is not safe on this very specialization.
+    Raises `KnobRefused` where a knob is not safe on this very specialization. With `only_cached`, raises `NotCached`
+    before any knob's rewrite runs.
     """
     steered = {name: value for name, value in sorted(knobs.items()) if value != AUTO and find_knob(name)}
 
     def plan(ttir: Module) -> Pipeline:
+        if only_cached:
+            raise NotCached
         site = Site(ttir, kernel.signature, kernel.options, target, facts)
         pipeline = Pipeline()
         for knob in all_knobs().values():

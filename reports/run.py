@@ -83,6 +83,10 @@ class LaunchResult(BaseModel):
     tolerance: dict[str, float] = {}
     # The user's `exact`, `rtol`, `atol` and `reference`, where given.
     check: dict[str, Plain] = {}
+    edits: list[Edit] = []
+    # Where one entry covers this launch and others: its sizes, and what it sets.
+    range: dict[str, Plain] = {}
+    range_config: dict[str, Plain] = {}
     rejections: list[Rejection] = []
     warnings: list[str] = []
     # How often the program made this launch, its share of the GPU time of all, and its place in the order of tuning.

@@ -27,6 +27,12 @@ def rejection(rejected: Rejection) -> str:
     return f"{rejected.count} {rejected.cause.replace('_', ' ')}; the worst, trial {rejected.trial}: {rejected.message}"
 
 
+def coverage(result: LaunchResult) -> str:
+    shown = next(iter(result.range.values()))
+    settings = ", ".join(f"{name}={value}" for name, value in result.range_config.items()) or "as shipped"
+    return f"one entry covers {str(shown).partition(' strides')[0]}, within 2% of this launch's best: {settings}"
+
+
 def usage(count: int, share: float | None) -> str:
     parts = [f"{count:,} launches" if count > 1 else "", "" if share is None else f"{share:.1%} of Triton's GPU time"]
     return ", ".join(filter(None, parts))

@@ -1,23 +1,32 @@
 """Tunes Triton kernels below the source. The command line tunes; `apply` uses the result."""
 
 from os import PathLike
+from typing import TYPE_CHECKING
 
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.lowering.user_knob import Knob
 
-__all__ = ["InputError", "Knob", "LowtuneError", "PresetWarning", "apply"]
+if TYPE_CHECKING:
+    from lowtune.presets.applying import Applied
+
+__all__ = ["InputError", "Knob", "LowtuneError", "PresetError", "PresetWarning", "apply"]
 
 
 class PresetWarning(UserWarning):
     """A kernel has a preset, but this launch runs as its author shipped it."""
 
 
-def apply(path: str | PathLike[str]) -> None:
-    """Uses the presets in a file or folder for this process's later launches.
+class PresetError(LowtuneError):
+    """What strict mode raises at a launch, in place of a `PresetWarning`."""
 
-    Raises `InputError` if they cannot be read. Where calls overlap, the latest presets win.
+
+def apply(path: str | PathLike[str], *, strict: bool = False, usage: bool = False) -> "Applied":
+    """Uses presets for this process's later launches: those in a file or a folder, or those shipped under a name.
+
+    The result is a context manager, and has an `undo` method. `usage` prints at exit what was used and what was not.
+    Raises `InputError` if the presets cannot be read. Where calls overlap, the latest presets win.
     """
     # Importing lowtune must not import torch or Triton.
     from lowtune.presets.applying import apply_presets
 
-    apply_presets(path)
+    return apply_presets(path, strict, usage)

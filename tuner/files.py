@@ -4,36 +4,29 @@ import difflib
 import os
 import re
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import pydantic
 import yaml
+from pydantic_core import ValidationError
 
 from lowtune.lowering.errors import InputError
 
 MAX_YAML_BYTES = 2**20
 MAX_YAML_DEPTH = 20
-Model = TypeVar("Model", bound="Document")
 
 
-class Document(pydantic.BaseModel):
-    """Part of a file. Keys are read in any letter case, and unknown ones are errors."""
-
-    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False)
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        folded = {str(key).strip().lower(): value for key, value in data.items()}
-        if len(folded) < len(data):
-            raise ValueError("a key is given twice, in different letter case")
-        for key in folded.keys() - cls.model_fields.keys():
-            raise ValueError(unknown("key", key, cls.model_fields))
-        return folded
+def folded_keys(data: Any, known: Collection[str]) -> Any:
+    """Keys are read in any letter case, and unknown ones are errors."""
+    if not isinstance(data, dict):
+        return data
+    folded = {str(key).strip().lower(): value for key, value in data.items()}
+    if len(folded) < len(data):
+        raise ValueError("a key is given twice, in different letter case")
+    for key in (key for key in folded if key not in known):
+        raise ValueError(unknown("key", key, known))
+    return folded
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
@@ -43,21 +36,8 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     return f"unknown {kind} '{name}'{hint}; choose from {', '.join(names)}"
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses what PyYAML would let through silently, or take very long over."""
-
-    depth = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        mark = self.peek_event().start_mark  # type: ignore[no-untyped-call]
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.MarkedYAMLError(problem="aliases (*name) are not supported", problem_mark=mark)
-        if self.depth >= MAX_YAML_DEPTH:
-            raise yaml.MarkedYAMLError(problem=f"nested deeper than {MAX_YAML_DEPTH} levels", problem_mark=mark)
-        self.depth += 1
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
+class _Loader(yaml.CSafeLoader):
+    """Refuses what PyYAML would let through silently."""
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
@@ -89,17 +69,32 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_mapping(tag, mapping, flow_style=False)
 
 
+def _check_structure(content: bytes) -> None:
+    """Stops early at what would take very long to build."""
+    depth = 0
+    for event in yaml.parse(content, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        mark: Any = event.start_mark
+        if isinstance(event, yaml.AliasEvent):
+            raise yaml.MarkedYAMLError(problem="aliases (*name) are not supported", problem_mark=mark)
+        if depth > MAX_YAML_DEPTH:
+            problem = f"nested deeper than {MAX_YAML_DEPTH} levels"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_YAML_BYTES + 1)
         if len(content) > MAX_YAML_BYTES:
             raise InputError(f"{path} is larger than the limit of 1 MiB for a YAML file")
+        _check_structure(content)
         data = yaml.load(content, _Loader)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        # The end of the file counts as a line of its own.
+        line = f", line {min(error.problem_mark.line + 1, len(content.splitlines()))}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: broken YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: broken YAML, or not UTF-8: {str(error).splitlines()[0]}") from None
@@ -108,16 +103,26 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return data
 
 
-def validated(model: type[Model], data: object, origin: object) -> Model:
-    try:
-        return model.model_validate(data)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        # For a choice of types, pydantic names the first type as if it were a key.
-        is_choice = first["loc"][-1:] in (("bool",), ("int",))
-        where = ".".join(map(str, first["loc"][: -1 if is_choice else None]))
-        message = "must be one number or word" if is_choice else first["msg"].removeprefix("Value error, ")
-        raise InputError(f"{origin}: {where + ': ' if where else ''}{message}") from None
+def explained(error: ValidationError, origin: object) -> InputError:
+    """The first fault in a document, with its place."""
+    first = error.errors()[0]
+    # For a choice of types, pydantic names the first type as if it were a key.
+    is_choice = first["loc"][-1:] in (("bool",), ("int",))
+    keys = first["loc"][: -1 if is_choice else None]
+    message = "must be one number or word" if is_choice else first["msg"].removeprefix("Value error, ")
+    line = f", line {_line_of(origin, keys)}" if isinstance(origin, Path) and origin.suffix != ".json" and keys else ""
+    return InputError(f"{origin}{line}: {'.'.join(map(str, keys)) + ': ' if keys else ''}{message}")
+
+
+def _line_of(path: Path, keys: Sequence[int | str]) -> int:
+    """Of the value, or of the nearest one around it if it is missing."""
+    node = yaml.compose(path.read_bytes(), _Loader)
+    for key in keys:
+        if isinstance(node, yaml.SequenceNode) and isinstance(key, int) and key < len(node.value):
+            node = node.value[key]
+        elif isinstance(node, yaml.MappingNode):
+            node = next((value for name, value in node.value if str(name.value).lower() == str(key).lower()), node)
+    return int(node.start_mark.line) + 1 if node else 1
 
 
 def check_format(data: dict[str, Any], supported: int, origin: object) -> None:

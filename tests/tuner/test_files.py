@@ -1,10 +1,11 @@
 """Search configs and presets, as people really save and type them."""
 
+from dataclasses import replace
+
 import pytest
 
 from lowtune import InputError
 from lowtune.lowering.targets import find_target
-from lowtune.presets.schema import Preset
 from lowtune.presets.store import read_preset, read_presets, save_preset
 from lowtune.search.config import BUILT_IN, load_config
 
@@ -66,7 +67,8 @@ def test_a_file_reads_like_a_clean_one(tmp_path, saving):
         (b"time: .nan", "time: "),
         (b"sampler: best", "'guided', 'tpe' or 'random'"),
         (b"a: &a [1]\nb: [*a, *a]", "aliases"),
-        (b"a: " + b"[" * 5000, "nested deeper"),
+        (b"a: " + b"[" * 5000, "nested deeper|nesting depth"),
+        (b"a: " + b"[" * 30 + b"]" * 30, "nested deeper"),
         (b"#" * (2**20 + 1), "limit of 1 MiB"),
         (b"# caf\xe9\ntrials: 3", "not UTF-8"),
         (b"trials: !!python/object/apply:os.getpid []", "broken YAML"),
@@ -85,6 +87,11 @@ def test_a_bad_config_names_the_cause(tmp_path, content, message):
         ("loop_stages: 3", "loop_stages: 99", "choose from auto, 1 to 16"),
         ("loop_stages: 3", "ptx_options: -O0", "unknown knob 'ptx_options'"),
         ("arch: sm90\n", "", "arch: Field required"),
+        ("grid: [4, 1, 1]", "grid: [4, 1]", "line 10: entries.0.match.grid"),
+        ("grid: [4, 1, 1]", "grid: [8..4, 1, 1]", "line 10: .* runs backwards"),
+        ("kind: measured", "kind: measured, kind: estimated", "line 12: .* given twice"),
+        ("evidence", "evidense", "line 8: entries.0: unknown key 'evidense'"),
+        ("  evidence: {kind: measured, baseline_us: 10.0, best_us: 8.0}\n", "", "evidence: Field required"),
     ],
 )
 def test_a_bad_preset_names_the_cause(tmp_path, old, new, message):
@@ -115,5 +122,5 @@ def test_saving_keeps_other_launches_and_estimates_replace_nothing(tmp_path):
     (tmp_path / "own.yaml").write_text("trials: 3")
     for preset in (first, other, again, estimate):
         save_preset(preset, tmp_path)
-    merged = Preset(**{**dict(first), "entries": [*other.entries, *again.entries]})
+    merged = replace(first, entries=[*other.entries, *again.entries])
     assert read_presets(tmp_path) == [merged, estimate]

@@ -8,10 +8,14 @@ import pytest
 import torch
 import yaml
 
+from lowtune import apply
 from lowtune.launch.gpu import current_gpu
+from lowtune.launch.identity import source_hash
+from lowtune.launch.match import describe
 from lowtune.launch.variant import Variant
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.targets import find_target
+from lowtune.presets.store import compiler_versions
 from lowtune.profiles.neighbours import find_neighbours
 from lowtune.profiles.timing import Stopwatch
 from support import kernels
@@ -137,3 +141,49 @@ def test_another_process_on_the_gpu_is_noticed():
             assert "another process" in find_neighbours(Stopwatch(lambda: None))
         finally:
             neighbour.kill()
+
+
+def test_a_thousand_lengths_run_from_one_entry(tmp_path):
+    (tmp_path / "few.yaml").write_text(FEW_WORKERS)
+    sets = [word for name in KNOBS if name != "specialize" for word in ("--set", f"{name}=auto")]
+    words = "--config", "few.yaml", "--trials", 3, *sets, PROGRAMS / "lengths.py"
+    results = lowtune_json("tune", *words, cwd=tmp_path, gpu=True)
+    assert [result["verdict"] != "not tuned" for result in results] == [True] * 4
+    # Which ranges the times allow is the GPU's business, so one entry is widened to all three.
+    path = tmp_path / "lowtune-out" / results[0]["preset"]
+    preset = yaml.safe_load(path.read_text())
+    entry = preset["entries"][-1]
+    entry["match"]["arguments"] |= dict.fromkeys("XY", "float32[8192..16384, 1024] strides [1024, 1]")
+    entry["match"]["arguments"]["n"] = "8192..16384"
+    entry["match"] |= {"grid": ["2048..8192", 1, 1], "heuristics": {"EVEN": "any bool"}}
+    entry |= {"constexprs": {"ROWS": 4}, "knobs": {"specialize": "on", "vector_width": 64, "program_order": "reversed"}}
+    path.write_text(yaml.dump(preset | {"entries": [entry]}))
+    done = lowtune(
+        "run", "--usage", "--presets", "lowtune-out", PROGRAMS / "lengths.py", "many", cwd=tmp_path, gpu=True
+    )
+    # A length is a multiple of 16, of the tile, or of neither.
+    assert done.stdout.split() == ["0", "3"]
+    assert "1,001  centre" in done.stderr and done.stderr.count("inside torch.compile") == 1
+
+
+def test_apply_undo_apply(tmp_path):
+    launch = kernels.scale_launch("cuda", n=4096)
+    kernel, present = launch.kernel, current_gpu()
+    match = {**describe(launch), "grid": list(launch.resolve({}).grid)}
+    entry = {"match": match, "knobs": {"vector_width": 32}, "evidence": {"kind": "measured"}}
+    header = {"format": 1, "kernel": "scale", "source_hash": source_hash(kernel), **vars(present)}
+    header["gpu"] = header.pop("model")
+    (tmp_path / "p.yaml").write_text(yaml.dump(header | compiler_versions(present.arch) | {"entries": [entry]}))
+
+    def binary():
+        launch.keywords["Y"].zero_()
+        compiled = kernel[launch.grid](**launch.keywords)
+        torch.testing.assert_close(launch.keywords["Y"], launch.keywords["X"] * launch.keywords["factor"])
+        return compiled.kernel
+
+    stock, found = binary(), []
+    for _ in range(2):
+        with apply(tmp_path, strict=True):
+            found += [binary()]
+        found += [binary()]
+    assert found[0] == found[2] != stock == found[1] == found[3]

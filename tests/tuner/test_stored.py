@@ -7,6 +7,7 @@ import torch
 import yaml
 
 from lowtune.capture.store import Capture
+from lowtune.presets.schema import as_data
 from lowtune.presets.store import read_preset
 from lowtune.reports import html
 from lowtune.reports.run import Run
@@ -24,8 +25,8 @@ def test_a_capture(tmp_path):
 
 def test_a_preset():
     path = FORMAT_1 / "preset.yaml"
-    opened = read_preset(path).model_dump(mode="json", exclude_defaults=True)
-    assert {"format": 1, **opened} == yaml.safe_load(path.read_text())
+    opened = as_data(read_preset(path))
+    assert opened == yaml.safe_load(path.read_text())
 
 
 def test_a_run():

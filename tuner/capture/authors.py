@@ -1,5 +1,6 @@
 """What the author's autotuners and heuristics did with a launch, and what else they could have done."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
@@ -15,14 +16,14 @@ from lowtune.lowering.errors import LowtuneError
 
 def pick_first_configs(stopped: Intercepted) -> None:
     """With no GPU the author's autotuner cannot time anything, so its first config stands."""
-    for wrapper, survivors in _surviving_configs(stopped):
+    for wrapper, survivors in surviving_configs(stopped):
         wrapper.best_config = survivors[0]
 
 
 def shipped_call(stopped: Intercepted) -> tuple[Call, dict[str, Any]]:
     """For a launch that has just run: the call that it became, and the manifest's fields about the autotuners."""
     launch, passed = stopped.launch(), last_keywords()
-    autotuners = _surviving_configs(stopped)
+    autotuners = surviving_configs(stopped)
     shipped = {key: value for wrapper, _ in autotuners for key, value in config_values(wrapper.best_config).items()}
     # The hooks have run already; a second run would undo the kernel's work.
     call = launch.without_hooks().resolve(shipped)
@@ -59,7 +60,7 @@ def _is_same(expected: Any, value: Any) -> bool:
     return expected is value if tensor_of(value) is not None else plain(expected) == plain(value)
 
 
-def _surviving_configs(stopped: Intercepted) -> list[tuple[Any, list[Any]]]:
+def surviving_configs(stopped: Intercepted) -> list[tuple[Any, list[Any]]]:
     """Each autotuner, with the configs that its own pruning leaves for this launch."""
     found = []
     positional = dict(zip(stopped.kernel.arg_names, stopped.args, strict=False))
@@ -69,11 +70,10 @@ def _surviving_configs(stopped: Intercepted) -> list[tuple[Any, list[Any]]]:
             for name, heuristic in wrapper.values.items():
                 kwargs[name] = heuristic(positional | kwargs)
             continue
-        before, wrapper.nargs = getattr(wrapper, "nargs", None), positional
-        try:
-            survivors = list(wrapper.prune_configs(kwargs) if len(wrapper.configs) > 1 else wrapper.configs)
-        finally:
-            wrapper.nargs = before
+        # Another thread may be using the wrapper itself.
+        private = copy.copy(wrapper)
+        private.nargs = positional
+        survivors = list(private.prune_configs(kwargs) if len(wrapper.configs) > 1 else wrapper.configs)
         found.append((wrapper, survivors))
         kwargs |= survivors[0].all_kwargs()
     return found

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from lowtune.launch.arguments import tensor_of
-from lowtune.launch.call import Launch, defaults
+from lowtune.launch.call import Launch
+from lowtune.launch.recipe import defaults
 from lowtune.launch.settings import plain
 from lowtune.launch.wrappers import AutotuneLayer, HeuristicsLayer, Layer
 

@@ -26,6 +26,7 @@ from lowtune.capture.graphs import Graphs, is_recording_here
 from lowtune.capture.snapshot import Snapshot
 from lowtune.capture.usage import Ledger
 from lowtune.files import file_stem
+from lowtune.launch import compiled_graphs
 from lowtune.launch.arguments import tensors
 from lowtune.launch.call import Launch
 from lowtune.launch.identity import source_hash
@@ -33,6 +34,7 @@ from lowtune.launch.intercept import Intercepted, intercept, is_intercepted
 from lowtune.launch.match import describe
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.targets import Target, find_target
+from lowtune.presets.applying import suspend
 
 # A kernel whose sizes change at every step would otherwise fill the disk.
 LAUNCHES_PER_KERNEL = 16
@@ -51,6 +53,7 @@ _source_hash = functools.lru_cache(maxsize=1024)(source_hash)
 
 
 def record(folder: str, patterns: list[str], target: str, skip: int = 0, disk_reserve: int = 0) -> None:
+    suspend()
     intercept(Recorder(Path(folder), patterns, find_target(target), skip, disk_reserve))
 
 
@@ -90,6 +93,7 @@ class Recorder:
         self._clock, self._graphs = Clock(), Graphs(self._replayed)
         self._start_counting()
         os.register_at_fork(after_in_child=self._start_counting)
+        compiled_graphs.watch_torch_compile(self._notice_tracing)
         atexit.register(self._collect_times, WAIT_SECONDS)
         triton.knobs.runtime.launch_enter_hook.add(self._notice_binary)
 
@@ -216,6 +220,10 @@ class Recorder:
         with self._graphs.held_off() as may_ask, contextlib.suppress(RuntimeError):
             if may_ask:
                 self._clock.collect(seconds)
+
+    def _notice_tracing(self, kernel: str) -> None:
+        if is_wanted(kernel, self._patterns):
+            self._tell(kernel, compiled_graphs.REASON)
 
     def _notice_binary(self, metadata: Any) -> None:
         kernel = getattr(metadata, "data", {}).get("name", "a kernel")

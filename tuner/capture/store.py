@@ -16,7 +16,8 @@ from lowtune.capture import kernels
 from lowtune.capture.fidelity import as_it_ran
 from lowtune.capture.limits import check_memory
 from lowtune.capture.usage import Usage
-from lowtune.files import Document, check_format, validated, write_atomically
+from lowtune.documents import Document, validated
+from lowtune.files import check_format, write_atomically
 from lowtune.launch.call import Launch
 from lowtune.launch.settings import Plain
 from lowtune.launch.wrappers import AutotuneLayer, HeuristicsLayer

@@ -11,7 +11,7 @@ import typer
 
 from lowtune.capture.extent import Extent
 from lowtune.cli import flags
-from lowtune.cli.output import warn
+from lowtune.cli.output import print_json, warn
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.lowering.user_knob import KNOB_FILES, knob_files
 
@@ -154,20 +154,32 @@ def lower(
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="`-- any command`, or a .py file.")],
-    presets: Annotated[list[Path], typer.Option(metavar="PATH", help="A preset file, or a folder of them.")],
+    presets: Annotated[list[Path], typer.Option(metavar="PATH", help="A preset file, a folder, or a shipped name.")],
+    strict: Annotated[bool, typer.Option("--strict", help="Fail wherever a preset does not apply.")] = False,
+    usage: Annotated[bool, typer.Option("--usage", help="At exit, list what was used and what was not.")] = False,
 ) -> None:
     """Runs a program with presets applied, in its child processes too."""
     from lowtune.cli.commands import as_command
-    from lowtune.presets.store import read_presets
+    from lowtune.presets.store import locate, read_presets
     from lowtune.startup import environment_for
 
     for path in presets:
         if all(preset.gpu is None for preset in read_presets(path)):
             warn(f"{path} holds only estimates, which are not applied until `lowtune verify` has run them on a GPU")
     program = as_command(command)
-    # Python ignores SIGPIPE, and the program would inherit that.
+    # Python ignores these, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execvpe(program[0], program, environment_for(presets=[str(path.resolve()) for path in presets]))
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    paths = [str(locate(path).resolve()) for path in presets]
+    os.execvpe(program[0], program, environment_for(presets=paths, strict=strict, usage=usage))
+
+
+@app.command()
+def schema(kind: Annotated[str, typer.Argument(metavar="KIND", help="preset or config.")]) -> None:
+    """Prints the JSON Schema of a preset or of a search config, for editors."""
+    from lowtune.cli.schemas import json_schema
+
+    print_json(json_schema(kind))
 
 
 def _with_script_set_apart(words: list[str]) -> list[str]:

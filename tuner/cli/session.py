@@ -5,6 +5,7 @@ import functools
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import triton
@@ -18,10 +19,14 @@ from lowtune.cli.summary import summary
 from lowtune.files import write_atomically
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.presets.fitting import fits
-from lowtune.presets.store import save_preset
+from lowtune.presets.schema import Entry
+from lowtune.presets.sizes import has_range
+from lowtune.presets.store import save_preset, update_preset
 from lowtune.reports import html
 from lowtune.reports.run import LaunchResult, Run
 from lowtune.search.checkpoint import Checkpoint
+from lowtune.search.ranges import range_presets
+from lowtune.search.shapes import Tuned, chains, neighbours_winners
 from lowtune.search.space import Space
 from lowtune.search.subject import Subject
 from lowtune.search.tuning import Tuner, preset_for
@@ -36,6 +41,7 @@ class Session:
         self._run = Run(triton=triton.__version__, source=request.typed_source, launches=[])
         # The run lists its launches in the program's order.
         self._launched_at: list[int] = []
+        self._tuned: list[tuple[Tuned, Tuner]] = []
         self._checkpoints: list[Checkpoint] = []
 
     def tune(self, tuner: Tuner, capture: Capture, prepared: Prepared | str) -> LaunchResult:
@@ -53,9 +59,22 @@ class Session:
         else:
             preset = preset_for(subject, result, tuner.config.finalists)
             result.preset = save_preset(preset, self._out, functools.partial(fits, subject.launch)).name
+            self._tuned.append((Tuned(capture, result, preset.entries[0]), tuner))
         self._add(capture, result)
         self._store()
         return result
+
+    def merge_ranges(self) -> None:
+        """Puts entries for ranges in place of those of measured launches that differ only in their sizes."""
+        tuners = {each.capture.folder: tuner for each, tuner in self._tuned}
+        for chain in chains([each for each, _ in self._tuned if each.result.evidence == "measured"]):
+            print(f"{chain[0].result.kernel}: looking for ranges over {len(chain)} sizes", file=sys.stderr)
+            for preset, covered in range_presets(chain, tuners[chain[0].capture.folder]):
+                (entry,), replaced = preset.entries, [each.entry for each in covered]
+                update_preset(preset, self._out, functools.partial(_is_superseded, entry, replaced))
+                for each in covered:
+                    each.result.range = {name: size for name, size in entry.match.arguments.items() if has_range(size)}
+                    each.result.range_config = entry.settings
 
     def leave(self, tuner: Tuner, capture: Capture, limit: str) -> None:
         reason = f"left out by the budget, {limit}; raise that, or name it with --kernel"
@@ -79,6 +98,12 @@ class Session:
             return result
         if checkpoint.trials:
             print(f"{title}: resuming after {len(checkpoint.trials)} trials", file=sys.stderr)
+        winners = neighbours_winners(subject.capture, [each for each, _ in self._tuned])
+        seeds = [
+            {name: each[name] for name, values in space.dimensions.items() if each.get(name, ()) in values}
+            for each in winners
+        ]
+        space = replace(space, seeds=[*seeds, *space.seeds])
         try:
             with show_progress(title, tuner.measures(subject.manifest)) as progress:
                 result = tuner.tune(subject, space, self._folder / f"study-{number}.log", progress, checkpoint)
@@ -100,3 +125,10 @@ class Session:
         if as_json:
             print_json([launch.model_dump(mode="json") for launch in self._run.launches])
         return 0 if any(launch.preset for launch in self._run.launches) else 1
+
+
+def _is_superseded(new: Entry, merged: list[Entry], old: Entry) -> bool:
+    """An exact entry from another run stays, and goes before the range."""
+    if old.match.varying:
+        return new.match.covers(old.match.launch) and old.match.heuristics.keys() == new.match.heuristics.keys()
+    return any((old.match, old.settings) == (each.match, each.settings) for each in merged)

@@ -35,6 +35,10 @@ def _described(launch: LaunchResult) -> list[str]:
     usage = wording.usage(launch.count, launch.share)
     lines = [wording.headline(launch)]
     lines += [f"with {show(launch.changes)}"] if launch.changes else []
+    lines += [wording.coverage(launch)] if launch.range else []
+    for edit in launch.edits:
+        change = " -> ".join(" ".join(text.split()) for text in (edit.before, edit.after) if text)
+        lines += [f"or edit {edit.file}:{edit.line}: {change}"]
     lines += [wording.tally(launch)] if launch.history else []
     lines += [f"  {wording.rejection(each)}" for each in launch.rejections if each.argument]
     if launch.history[1:] and all(trial.status != "ok" for trial in launch.history[1:]):

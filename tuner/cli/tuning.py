@@ -35,6 +35,7 @@ def tune(request: Request, out: Path, as_json: bool) -> int:
                 session.leave(tuner, capture, limit)
             else:
                 tuned += session.tune(tuner, *next(launches)).verdict != "not tuned"
+        session.merge_ranges()
     return session.finish(as_json)
 
 

@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from lowtune.capture.store import Capture
-from lowtune.cli.request import Request
+from lowtune.cli.request import Request, output_folder
 from lowtune.cli.session import Session
 from lowtune.cli.subjects import Prepared, prepare
 from lowtune.device.tolerance import Strictness
 from lowtune.lowering.errors import InputError
 from lowtune.presets.schema import Entry, Preset
-from lowtune.presets.store import read_presets
+from lowtune.presets.store import read_presets, update_preset
 from lowtune.scratch import scratch_folder
 from lowtune.search.space import Space, spelled
 from lowtune.search.subject import BASELINE_SECONDS
-from lowtune.search.tuning import Tuner
+from lowtune.search.tuning import Tuner, preset_of
 from lowtune.workers.crew import Crew
 
 
@@ -22,7 +22,9 @@ def verify(path: Path, request: Request, as_json: bool) -> int:
     presets = read_presets(path)
     if request.gpu is None:
         raise InputError("`verify` checks and times on a GPU, and this machine has none")
-    out, has_failed = path if path.is_dir() else path.parent, False
+    # The presets that lowtune ships are not the user's to change.
+    out = output_folder(Path("lowtune-out")) if not path.exists() else path if path.is_dir() else path.parent
+    has_failed = False
     with Crew(request.config.workers) as crew, scratch_folder(out) as scratch:
         crew.start(with_device=True)
         captures = [capture for capture in request.captures(scratch) if _entries(presets, capture, request)]
@@ -37,12 +39,21 @@ def verify(path: Path, request: Request, as_json: bool) -> int:
                 capture.manifest.kernel
             ):
                 raise InputError(f"{capture.manifest.kernel} was tuned against a reference; give it with --reference")
-            check = entries[0].evidence.check.model_dump(exclude={"reference"})
+            check = {name: getattr(entries[0].evidence.check, name) for name in ("exact", "rtol", "atol")}
             budget |= check if request.config.strictness == Strictness() else {}
             tuner = Tuner(crew, request.config.model_copy(update=budget), request.target, request.gpu)
             result = session.tune(tuner, capture, prepared if isinstance(prepared, str) else _only(prepared, entries))
             were_measured = all(entry.evidence.kind == "measured" for entry in entries)
-            has_failed |= were_measured and any(trial.status != "ok" for trial in result.history)
+            failed = [trial.changes for trial in result.history if trial.status != "ok"]
+            has_failed |= were_measured and bool(failed)
+            if doomed := [
+                entry
+                for entry in entries
+                if entry.match.varying and any(each.items() <= entry.settings.items() for each in failed)
+            ]:
+                # A range that fails at one size is not to be trusted at the others.
+                update_preset(preset_of(capture.manifest, result, []), out, doomed.__contains__)
+        session.merge_ranges()
     return max(session.finish(as_json), has_failed)
 
 
@@ -54,7 +65,7 @@ def _entries(presets: list[Preset], capture: Capture, request: Request) -> list[
         if (preset.kernel, preset.source_hash, preset.arch)
         == (manifest.kernel, manifest.source_hash, request.target.arch)
         for entry in preset.entries
-        if entry.match.launch == manifest.match
+        if entry.match.covers(manifest.match)
     ]
 
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lowtune.launch.arguments import Grid, launch_facts, tensor_of
-from lowtune.launch.settings import Plain, Settings, plain
-from lowtune.launch.wrappers import AutotuneLayer, HeuristicsLayer, Layer
-from lowtune.lowering.knobs.registry import find_knob
+from lowtune.launch.arguments import Grid, launch_facts
+from lowtune.launch.recipe import Recipe
+from lowtune.launch.settings import Plain, Settings
+from lowtune.launch.wrappers import AutotuneLayer, Layer
 from lowtune.lowering.site import LaunchFacts
 
 
@@ -24,6 +24,8 @@ class Call:
     configs: tuple[Any, ...]
     # What the heuristics gave.
     derived: dict[str, Plain]
+    # The arguments, and perhaps the grid, whose sizes a binary must not rely on.
+    varying: frozenset[str] = frozenset()
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -32,14 +34,20 @@ class Call:
     @property
     def spread(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The positional and the keyword arguments. Only a kernel that takes `*args` needs the first."""
-        if (star := _star(self.kernel)) is None:
+        if (star := star_position(self.kernel)) is None:
             return (), self.keywords
         names, keywords = self.kernel.arg_names, dict(self.keywords)
         return (*map(keywords.pop, names[:star]), *keywords.pop(names[star])), keywords
 
     @property
     def facts(self) -> LaunchFacts:
-        return launch_facts(self.kernel, self.arguments, self.grid)
+        facts = launch_facts(self.kernel, self.arguments, self.grid)
+        return replace(
+            facts,
+            integers={name: value for name, value in facts.integers.items() if name not in self.varying},
+            row_pitches={name: pitch for name, pitch in facts.row_pitches.items() if name not in self.varying},
+            grid=None if "grid" in self.varying else facts.grid,
+        )
 
 
 @dataclass(frozen=True)
@@ -62,48 +70,21 @@ class Launch:
 
     def resolve(self, settings: Settings) -> Call:
         """Runs the wrappers in their order, hooks included, with these settings in place of a search."""
-        names = self.kernel.arg_names
-        knobs = {
-            name: value
-            for name, value in settings.items()
-            if (knob := find_knob(name)) and not knob.is_option and name not in names
-        }
-        chosen = [layer.config_for(settings) if isinstance(layer, AutotuneLayer) else None for layer in self.layers]
-        configs = tuple(config for config in chosen if config is not None)
-        supplied = {name for config in configs for name in config.all_kwargs()} | knobs.keys()
-        direct = {name: value for name, value in settings.items() if name not in supplied}
-        keywords = {**self.keywords, **direct}
-        derived = {}
-        for layer, config in zip(self.layers, chosen, strict=True):
-            if isinstance(layer, HeuristicsLayer):
-                for name, heuristic in layer.values.items():
-                    # A launch option that a heuristic picks may be tuned like any other.
-                    keywords[name] = direct[name] if name in direct else heuristic(dict(keywords))
-                    is_tensor = tensor_of(keywords[name]) is not None
-                    derived[name] = "a tensor" if is_tensor else plain(keywords[name])
-            elif config is not None:
-                keywords |= config.all_kwargs()
-                if config.pre_hook is not None:
-                    config.pre_hook(dict(keywords))
-        keywords = defaults(self.kernel) | keywords
-        grid = self.grid({name: keywords[name] for name in names}) if callable(self.grid) else self.grid
-        x, y, z = (int(size) for size in (*grid, 1, 1)[:3])
-        return Call(self.kernel, keywords, knobs, (x, y, z), configs, derived)
+        recipe, keywords = Recipe(self.kernel, self.layers, settings), dict(self.keywords)
+        grid, values = recipe.complete(keywords, self.grid)
+        derived = dict(zip(recipe.derived_names, values, strict=True))
+        return Call(self.kernel, keywords, recipe.knobs, grid, recipe.configs, derived, recipe.varying)
 
 
 def by_name(kernel: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Arguments in the kernel's order, then options."""
-    if (star := _star(kernel)) is not None:
+    if (star := star_position(kernel)) is not None:
         args = (*args[:star], args[star:])
     given = {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
     return {name: given[name] for name in (*kernel.arg_names, *sorted(kwargs)) if name in given}
 
 
-def _star(kernel: Any) -> int | None:
+def star_position(kernel: Any) -> int | None:
     """The position of the kernel's `*args`."""
     code = kernel.fn.__code__
     return int(code.co_argcount) if code.co_flags & inspect.CO_VARARGS else None
-
-
-def defaults(kernel: Any) -> dict[str, Any]:
-    return {param.name: param.default for param in kernel.params if param.has_default}

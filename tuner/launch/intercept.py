@@ -1,4 +1,4 @@
-"""Routes every Triton launch in this process through one handler."""
+"""Routes every Triton launch in this process through one handler, for a capture."""
 
 import functools
 import threading
@@ -45,7 +45,7 @@ _handler: Handler | None = None
 
 
 def intercept(handler: Handler) -> None:
-    """The first handler stays: a program that applies presets itself is still captured as shipped."""
+    """The first handler stays."""
     global _handler
     with _installing:
         if _handler is not None:

@@ -6,6 +6,8 @@ from typing import Any
 
 Plain = bool | int | float | str | None
 Settings = Mapping[str, Plain]
+# A setting that no kernel or knob can be called: the names, between commas, whose sizes a binary must not rely on.
+VARYING = "(varying)"
 
 
 def plain(value: Any) -> Plain:

@@ -1,164 +1,94 @@
-"""Runs launches with their presets' settings. It never benchmarks; what does not match runs as shipped."""
+"""The presets in force in this process. The launching code is imported only once a kernel needs it."""
 
-import json
+import threading
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import torch
-from triton.runtime.autotuner import Autotuner
-
-from lowtune import PresetWarning
-from lowtune.launch.call import Call, Launch
-from lowtune.launch.gpu import current_gpu
-from lowtune.launch.identity import source_hash
-from lowtune.launch.intercept import Intercepted, intercept
-from lowtune.launch.match import describe
-from lowtune.launch.variant import Variant
-from lowtune.launch.wrappers import CONFIG_OPTIONS, AutotuneLayer
-from lowtune.lowering.environment import compiler_environment
-from lowtune.lowering.errors import LowtuneError
-from lowtune.lowering.internals import autotuner_key
-from lowtune.lowering.knobs import KNOBS
-from lowtune.lowering.knobs.registry import custom_digests
-from lowtune.lowering.targets import find_target
-from lowtune.presets.fitting import fits, other_autotuner
-from lowtune.presets.schema import Entry, Preset
-from lowtune.presets.store import compiler_versions, read_presets
+from lowtune import PresetError, PresetWarning
+from lowtune.launch.compiled_graphs import REASON, watch_torch_compile
+from lowtune.launch.wrappers import unwrap
+from lowtune.presets.hooking import Hooks, Run
+from lowtune.presets.schema import Preset
+from lowtune.presets.store import read_presets
+from lowtune.presets.tally import Tally
 
 
-class Mismatch(LowtuneError):
-    """The reason why a launch runs as shipped."""
+class Applied:
+    """Presets that are in force until `undo`, or until the end of a `with` block."""
+
+    def __init__(self, presets: list[Preset], strict: bool) -> None:
+        self._presets, self._strict = presets, strict
+
+    def undo(self) -> None:
+        """Later launches run as they would without these presets. A second call does nothing."""
+        _change(lambda applied: [each for each in applied if each is not self])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
 
 
-@dataclass
-class _Kernel:
-    """The entries for one JIT function on one device, by their launches' descriptions."""
-
-    # Held so that its id is not used again.
-    function: Any
-    entries: dict[str, list[Entry]] = field(default_factory=dict)
-    variants: dict[int, Variant] = field(default_factory=dict)
-    arch: str = ""
-    no_entry: str = "no entry matches its arguments"
+_lock = threading.RLock()
+_in_force: list[Applied] = []
+_hooks: Hooks | None = None
+_warned: set[str] = set()
+_is_suspended = False
+tally = Tally()
 
 
-class Applier:
-    def __init__(self) -> None:
-        self._presets: dict[str, list[Preset]] = {}
-        self._kernels: dict[tuple[int, int], _Kernel] = {}
-        self._warned: set[str] = set()
-
-    def add(self, presets: list[Preset]) -> None:
-        for preset in presets:
-            self._presets.setdefault(preset.kernel, []).append(preset)
-        self._kernels = {}
-
-    def __call__(self, stopped: Intercepted) -> Any:
-        name = stopped.kernel.__name__
-        if name not in self._presets:
-            return stopped.proceed()
-        try:
-            variant, call = self._prepare(stopped)
-        except Mismatch as reason:
-            if (message := f"lowtune: {name} runs as shipped: {reason}") not in self._warned:
-                self._warned.add(message)
-                warnings.warn(message, PresetWarning, stacklevel=4)
-            return stopped.proceed()
-        for wrapper, config in zip(_autotuners(stopped), call.configs, strict=True):
-            wrapper.best_config = config
-        return variant.run(call)
-
-    def _prepare(self, stopped: Intercepted) -> tuple[Variant, Call]:
-        where = id(stopped.kernel), torch.cuda.current_device() if torch.cuda.is_available() else -1
-        if where not in self._kernels:
-            self._kernels[where] = _select(stopped.kernel, self._presets[stopped.kernel.__name__])
-        known, launch = self._kernels[where], stopped.launch()
-        if not (entries := known.entries.get(_key(describe(launch)))):
-            raise Mismatch(known.no_entry)
-        entry = next((each for each in reversed(entries) if entries[1:] and fits(launch, each)), entries[-1])
-        key = id(entry)
-        if reason := other_autotuner(launch, entry):
-            raise Mismatch(reason)
-        if key not in known.variants:
-            _check_names(launch, entry)
-            if compiler_environment() != entry.match.environment:
-                raise Mismatch(f"it was tuned with other Triton variables set: {entry.match.environment or 'none'}")
-            if custom_digests(entry.knobs) != entry.match.custom_knobs:
-                raise Mismatch(
-                    f"LOWTUNE_KNOBS lacks the code that it was tuned with: {', '.join(entry.match.custom_knobs)}"
-                )
-        call = launch.resolve(entry.settings)
-        if (call.grid, call.derived) != (entry.match.grid, entry.match.heuristics):
-            raise Mismatch("its grid or its heuristics' values are not those that were checked")
-        if key not in known.variants:
-            variant = Variant(call, find_target(known.arch))
-            try:
-                variant.load(call)
-            except Exception as error:
-                # Triton's failures share no base class, and none of them may stop the program.
-                entries[:] = [each for each in entries if each is not entry]
-                raise Mismatch(f"its settings do not compile or load: {error}") from error
-            _settle_autotuners(stopped, call, entry)
-            known.variants[key] = variant
-        return known.variants[key], call
+def apply_presets(path: str | PathLike[str], strict: bool = False, usage: bool = False) -> Applied:
+    applied = Applied(read_presets(Path(path)), strict)
+    if usage:
+        tally.report_at_exit(applied._presets)
+    _change(lambda earlier: [*earlier, applied])
+    return applied
 
 
-def _select(function: Any, presets: list[Preset]) -> _Kernel:
-    gpu, digest = current_gpu(), source_hash(function)
-    if gpu is None:
-        return _Kernel(function, no_entry="there is no GPU")
-    versions = compiler_versions(gpu.arch)
-    for reason, holds in (
-        ("its source has changed since it was tuned", lambda preset: preset.source_hash == digest),
-        ("its preset is only an estimate; run `lowtune verify`", lambda preset: preset.gpu is not None),
-        (f"it was not tuned on this GPU ({gpu.model})", lambda preset: preset.gpu == gpu.model),
-        (
-            "it was tuned with another compiler version; run `lowtune verify`",
-            lambda preset: {"triton": preset.triton, "ptxas": preset.ptxas} == versions,
-        ),
-    ):
-        if not (presets := list(filter(holds, presets))):
-            return _Kernel(function, no_entry=reason)
-    entries = [entry for preset in presets for entry in preset.entries if entry.evidence.kind == "measured"]
-    known = _Kernel(function, arch=gpu.arch)
-    for entry in entries:
-        known.entries.setdefault(_key(entry.match.launch), []).append(entry)
-    return known
+def suspend() -> None:
+    """For good: a program that applies presets itself is still captured as shipped."""
+    global _is_suspended
+    _is_suspended = True
 
 
-def _check_names(launch: Launch, entry: Entry) -> None:
-    """Keeps a preset from reaching Triton's other options, some of which name files or flags."""
-    allowed = {param.name for param in launch.kernel.params if param.is_constexpr} | {*CONFIG_OPTIONS, *KNOBS}
-    allowed |= {name for layer in launch.layers for config in getattr(layer, "configs", ()) for name in config.kwargs}
-    for name in entry.constexprs.keys() - allowed:
-        raise Mismatch(f"its preset sets {name}, which is not one of its constexprs")
+def complain(kernel: str, reason: str) -> None:
+    """Says once that a launch runs as shipped. In strict mode, it does not run."""
+    if any(each._strict and preset.kernel == kernel for each in _in_force for preset in each._presets):
+        raise PresetError(f"the preset for {kernel} does not apply: {reason}")
+    if (message := f"lowtune: {kernel} runs as shipped: {reason}") not in _warned:
+        _warned.add(message)
+        warnings.warn(message, PresetWarning, stacklevel=4)
 
 
-def _settle_autotuners(stopped: Intercepted, call: Call, entry: Entry) -> None:
-    """Leaves the author's autotuners as their own search would: the pick cached, and `reset_to_zero` done once."""
-    passed = {**dict(zip(call.kernel.arg_names, stopped.args, strict=False)), **stopped.kwargs}
-    for wrapper in stopped.wrappers:
-        if not isinstance(wrapper, Autotuner):
-            passed |= {name: call.keywords[name] for name in wrapper.values}
-        elif len(wrapper.configs) > 1 and (key := autotuner_key(wrapper, passed)) not in wrapper.cache:
-            wrapper.cache[key] = AutotuneLayer(wrapper.configs).config_for(entry.shipped)
-            wrapper.pre_hook(dict(call.keywords), reset_only=True)
+def _change(edit: Callable[[list[Applied]], list[Applied]]) -> None:
+    global _hooks, _in_force
+    with _lock:
+        before, _in_force = _in_force, [] if _is_suspended else edit(_in_force)
+        if _in_force == before:
+            return
+        if _hooks is not None:
+            _hooks.remove()
+        _hooks = Hooks(_dispatcher_for) if _in_force else None
+        watch_torch_compile(_traced)
 
 
-def _autotuners(stopped: Intercepted) -> list[Any]:
-    return [wrapper for wrapper in stopped.wrappers if isinstance(wrapper, Autotuner)]
+def _presets_for(kernel: str) -> list[Preset]:
+    return [preset for applied in _in_force for preset in applied._presets if preset.kernel == kernel]
 
 
-def _key(description: dict[str, Any]) -> str:
-    return json.dumps(description, sort_keys=True)
+def _dispatcher_for(outermost: Any, own_run: Run) -> Run | None:
+    wrappers, kernel = unwrap(outermost)
+    if kernel is None or not (presets := _presets_for(kernel.__name__)):
+        return None
+    from lowtune.presets.dispatch import Dispatcher
+
+    return Dispatcher(kernel, wrappers, own_run, presets, complain, tally).entry_point
 
 
-_applier = Applier()
-
-
-def apply_presets(path: str | PathLike[str]) -> None:
-    _applier.add(read_presets(Path(path)))
-    intercept(_applier)
+def _traced(kernel: str) -> None:
+    if _presets_for(kernel):
+        complain(kernel, REASON)

@@ -22,6 +22,4 @@ def fits(launch: Launch, entry: Entry) -> bool:
     except Exception:
         # The program's grid or heuristics have no answer for these settings.
         return False
-    return (call.grid, call.derived) == (entry.match.grid, entry.match.heuristics) and not other_autotuner(
-        launch, entry
-    )
+    return entry.match.allows(call.grid, call.derived) and not other_autotuner(launch, entry)

@@ -1,107 +1,107 @@
-"""The preset file. It is data: it holds no code, no path and no free compiler flag."""
+"""The preset file. It is data: it holds no code, no path and no free compiler flag.
 
+Applying must start fast, so this uses pydantic's validator without its models.
+"""
+
+import dataclasses
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-import pydantic
+from pydantic_core import CoreSchema, SchemaValidator
+from pydantic_core import core_schema as core
 
-from lowtune.files import Document, unknown
-from lowtune.launch.settings import Plain
+from lowtune.files import folded_keys, unknown
+from lowtune.launch.settings import VARYING, Plain
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_knob
+from lowtune.presets import sizes
 
 FORMAT = 1
-Evidence = Annotated[
-    Literal["measured", "recorded", "estimated"], pydantic.BeforeValidator(lambda label: str(label).lower())
-]
 
 
-def _unquoted(value: object) -> object:
-    if isinstance(value, str) and re.fullmatch(r"-?\d{1,20}", value):
-        return int(value)
-    return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
-
-
-# `"64"` reads as `64`. A string that looks like a number is stored with quotes inside it.
-Value = Annotated[Plain, pydantic.BeforeValidator(_unquoted)]
-
-
-class Match(Document):
+@dataclass(frozen=True, kw_only=True)
+class Match:
     """When an entry applies. `grid` and `heuristics` are as evaluated with the entry's settings."""
 
-    arguments: dict[str, Value]
-    options: dict[str, Value] = {}
-    overlap: list[dict[str, int]] = []
-    heuristics: dict[str, Value] = {}
-    grid: tuple[int, int, int]
+    arguments: dict[str, Plain]
+    options: dict[str, Plain] = field(default_factory=dict)
+    overlap: list[dict[str, int]] = field(default_factory=list)
+    heuristics: dict[str, Plain] = field(default_factory=dict)
+    grid: tuple[Plain, ...]
     # Triton's own variables. They are compared, never set.
-    environment: dict[str, Annotated[str, pydantic.BeforeValidator(str)]] = {}
+    environment: dict[str, str] = field(default_factory=dict)
     # The user's own knobs that the entry sets, each with a digest of its file.
-    custom_knobs: dict[str, Annotated[str, pydantic.BeforeValidator(str)]] = {}
+    custom_knobs: dict[str, str] = field(default_factory=dict)
 
     @property
     def launch(self) -> dict[str, Any]:
         """The part that is known before any setting is applied."""
         return {"arguments": self.arguments, "options": self.options, "overlap": self.overlap}
 
+    @property
+    def varying(self) -> list[str]:
+        """The names that have ranges of sizes."""
+        ranged = [name for name, value in (self.arguments | self.heuristics).items() if sizes.has_range(value)]
+        return [*ranged, "grid"] if ranged or any(map(sizes.has_range, self.grid)) else []
 
-class Check(Document):
+    def covers(self, description: dict[str, Any]) -> bool:
+        """Whether the launch, or every launch in a range, has such arguments."""
+        is_alike = (self.options, self.overlap) == (description["options"], description["overlap"])
+        return is_alike and sizes.covers_all(self.arguments, description["arguments"])
+
+    def allows(self, grid: tuple[int, ...], heuristics: dict[str, Plain]) -> bool:
+        return all(map(sizes.covers, self.grid, grid)) and sizes.covers_all(self.heuristics, heuristics)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
     """What the user changed in the check. `reference` is a digest of its file."""
 
     exact: bool = False
-    rtol: Annotated[float, pydantic.Field(ge=0, lt=1)] | None = None
-    atol: Annotated[float, pydantic.Field(ge=0)] | None = None
-    reference: Annotated[str, pydantic.BeforeValidator(str)] | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    reference: str | None = None
 
 
-class Support(Document):
-    """Why an entry's settings were chosen."""
+@dataclass(frozen=True, kw_only=True)
+class Support:
+    """Why an entry's settings were chosen. For a range, the times are those of the launch that gained least."""
 
-    kind: Evidence
+    kind: Literal["measured", "recorded", "estimated"]
     baseline_us: float | None = None
     best_us: float | None = None
     speedup: float | None = None
     interval: tuple[float, float] | None = None
-    tolerance: dict[str, float] = {}
+    tolerance: dict[str, float] = field(default_factory=dict)
     check: Check = Check()
     score: float | None = None
+    # How many launches in the range were checked and timed.
+    launches: int = 1
 
 
-class Entry(Document):
+@dataclass(frozen=True, kw_only=True)
+class Entry:
     match: Match
     # Constexprs, and the options that the author's configs set.
-    constexprs: dict[str, Value] = {}
-    knobs: dict[str, int | str] = {}
+    constexprs: dict[str, Plain] = field(default_factory=dict)
+    knobs: dict[str, Any] = field(default_factory=dict)
     # What the author's autotuner picked.
-    shipped: dict[str, Value] = {}
+    shipped: dict[str, Plain] = field(default_factory=dict)
     evidence: Support
-
-    @pydantic.field_validator("knobs", mode="before")
-    @classmethod
-    def _legal_knobs(cls, written: Any, info: pydantic.ValidationInfo) -> Any:
-        if not isinstance(written, dict):
-            return written
-        knobs = {with_folded_knob(str(name)): value for name, value in written.items()}
-        if len(knobs) < len(written):
-            raise ValueError("a knob is given twice, in different letter case")
-        # A preset opens without the code of its custom knobs; it then does not apply.
-        custom = info.data["match"].custom_knobs if "match" in info.data else {}
-        try:
-            for name, value in knobs.items():
-                if knob := find_knob(name):
-                    knobs[name] = knob.parse(value)
-                elif name not in custom:
-                    raise ValueError(unknown("knob", name, all_knobs()))
-        except InputError as error:
-            raise ValueError(str(error)) from None
-        return knobs
 
     @property
     def settings(self) -> dict[str, Plain]:
         return {**self.constexprs, **{name: value for name, value in self.knobs.items() if value != "auto"}}
 
+    @property
+    def settings_for_range(self) -> dict[str, Plain]:
+        return self.settings | {VARYING: ",".join(self.match.varying)}
 
-class Preset(Document):
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
     format: int = FORMAT
     kernel: str
     source_hash: str
@@ -111,3 +111,120 @@ class Preset(Document):
     triton: str
     ptxas: str | None = None
     entries: list[Entry]
+
+
+def as_data(value: Any) -> Any:
+    """For writing: all that differs from its default, and the format."""
+    if isinstance(value, list | tuple):
+        return [as_data(member) for member in value]
+    if not dataclasses.is_dataclass(value):
+        return value
+    written = (
+        each
+        for each in dataclasses.fields(value)
+        if each.name == "format" or getattr(value, each.name) != _default(each)
+    )
+    return {each.name: as_data(getattr(value, each.name)) for each in written}
+
+
+def _default(member: dataclasses.Field[Any]) -> Any:
+    return member.default if member.default_factory is dataclasses.MISSING else member.default_factory()
+
+
+def _record(kind: Any, /, **schemas: CoreSchema) -> CoreSchema:
+    members = {
+        each.name: core.typed_dict_field(schemas[each.name], required=_default(each) is dataclasses.MISSING)
+        for each in dataclasses.fields(kind)
+    }
+    keys = _before(lambda data: folded_keys(data, members), core.typed_dict_schema(members, extra_behavior="forbid"))
+    return core.no_info_after_validator_function(lambda data: kind(**data), keys)
+
+
+def _before(function: Callable[[Any], Any], schema: CoreSchema) -> CoreSchema:
+    return core.no_info_before_validator_function(function, schema)
+
+
+def _table(values: CoreSchema) -> CoreSchema:
+    return core.dict_schema(_TEXT, values)
+
+
+def _unquoted(value: object) -> object:
+    """`"64"` reads as `64`. A string that looks like a number is stored with quotes inside it."""
+    if not isinstance(value, str):
+        return value
+    sizes.check_ranges(value)
+    if re.fullmatch(r"-?\d{1,20}", value):
+        return int(value)
+    return {"true": True, "false": False}.get(value.lower(), value)
+
+
+def _size(value: object) -> object:
+    if type(size := _unquoted(value)) is not int and not (isinstance(size, str) and sizes.RANGE.fullmatch(size)):
+        raise ValueError("must be a whole number, or a range such as 8..64")
+    return size
+
+
+def _legal_knobs(written: dict[str, Any], info: core.ValidationInfo) -> dict[str, Any]:
+    knobs = {with_folded_knob(name): value for name, value in written.items()}
+    if len(knobs) < len(written):
+        raise ValueError("a knob is given twice, in different letter case")
+    # A preset opens without the code of its custom knobs; it then does not apply.
+    custom = info.data["match"].custom_knobs if "match" in info.data else {}
+    try:
+        for name, value in knobs.items():
+            if knob := find_knob(name):
+                knobs[name] = knob.parse(value)
+            elif name not in custom:
+                raise ValueError(unknown("knob", name, all_knobs()))
+    except InputError as error:
+        raise ValueError(str(error)) from None
+    return knobs
+
+
+_TEXT, _WHOLE, _NUMBER = core.str_schema(), core.int_schema(), core.float_schema(allow_inf_nan=False)
+_AS_TEXT, _FIGURE = _before(str, _TEXT), core.nullable_schema(_NUMBER)
+_SCALAR = core.union_schema([core.bool_schema(), _WHOLE, _NUMBER, _TEXT])
+_VALUES = _table(_before(_unquoted, core.nullable_schema(_SCALAR)))
+_MATCH = _record(
+    Match,
+    arguments=_VALUES,
+    options=_VALUES,
+    overlap=core.list_schema(_table(_WHOLE)),
+    heuristics=_VALUES,
+    grid=core.tuple_schema([_before(_size, core.union_schema([_WHOLE, _TEXT]))] * 3),
+    environment=_table(_AS_TEXT),
+    custom_knobs=_table(_AS_TEXT),
+)
+_SUPPORT = _record(
+    Support,
+    kind=_before(lambda label: str(label).lower(), core.literal_schema(["measured", "recorded", "estimated"])),
+    baseline_us=_FIGURE,
+    best_us=_FIGURE,
+    speedup=_FIGURE,
+    interval=core.nullable_schema(core.tuple_schema([_NUMBER] * 2)),
+    tolerance=_table(_NUMBER),
+    check=_record(
+        Check,
+        exact=core.bool_schema(),
+        rtol=core.nullable_schema(core.float_schema(ge=0, lt=1)),
+        atol=core.nullable_schema(core.float_schema(ge=0, allow_inf_nan=False)),
+        reference=core.nullable_schema(_AS_TEXT),
+    ),
+    score=_FIGURE,
+    launches=_WHOLE,
+)
+_KNOBS = core.with_info_after_validator_function(_legal_knobs, _table(_SCALAR))
+SCHEMA = _record(
+    Preset,
+    format=_WHOLE,
+    kernel=_TEXT,
+    source_hash=_TEXT,
+    gpu=core.nullable_schema(_TEXT),
+    arch=_TEXT,
+    triton=_TEXT,
+    ptxas=core.nullable_schema(_TEXT),
+    entries=core.list_schema(
+        _record(Entry, match=_MATCH, constexprs=_VALUES, knobs=_KNOBS, shipped=_VALUES, evidence=_SUPPORT)
+    ),
+)
+VALIDATOR = SchemaValidator(SCHEMA)

@@ -3,53 +3,86 @@
 import fcntl
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import triton
+from pydantic_core import ValidationError
 
-from lowtune.files import check_format, dump_yaml, file_stem, read_yaml, validated, write_atomically
+from lowtune import configs
+from lowtune.files import check_format, dump_yaml, explained, file_stem, read_yaml, write_atomically
 from lowtune.lowering.errors import InputError
-from lowtune.presets.schema import FORMAT, Entry, Preset
+from lowtune.presets.schema import FORMAT, VALIDATOR, Entry, Preset, as_data
+
+SHIPPED = Path(configs.__path__[0], "presets")
 
 
-def compiler_versions(arch: str) -> dict[str, str | None]:
+def compiler_versions(arch: str) -> dict[str, Any]:
     ptxas = triton.knobs.nvidia.ptxas.version if arch.startswith("sm") else None
     return {"triton": triton.__version__, "ptxas": ptxas}
 
 
+def locate(path: Path) -> Path:
+    """The path itself, or else the presets that lowtune ships under that name."""
+    shipped = {folder.name: folder for folder in sorted(SHIPPED.iterdir())}
+    if path.exists():
+        return path
+    if str(path).lower() not in shipped:
+        raise InputError(
+            f"cannot read {path}: No such file or directory. lowtune ships presets called {', '.join(shipped)}"
+        )
+    return shipped[str(path).lower()]
+
+
 def read_preset(path: Path) -> Preset:
-    data = read_yaml(path)
-    check_format(data, FORMAT, path)
-    return validated(Preset, data, path)
+    return _parsed(read_yaml(path), path)
 
 
 def read_presets(path: Path) -> list[Preset]:
-    """The preset in a file, or those in a folder, where YAML files that name no kernel are passed over."""
+    """The preset in a file, or those in a folder, where YAML files with no key of a preset are passed over."""
+    path = locate(path)
     if not path.is_dir():
         return [read_preset(path)]
-    files = sorted(file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml"))
-    presets = [read_preset(file) for file in files if {"kernel", "entries"} & set(map(str.lower, read_yaml(file)))]
+    files = {file: read_yaml(file) for file in sorted(path.iterdir()) if file.suffix.lower() in (".yaml", ".yml")}
+    presets = [
+        _parsed(data, file) for file, data in files.items() if {"format", "kernel", "entries"} & {*map(str.lower, data)}
+    ]
     if not presets:
         raise InputError(f"{path} holds no preset (*.yaml); `lowtune tune --out {path} ...` writes them")
     return presets
 
 
 def save_preset(preset: Preset, folder: Path, applies: Callable[[Entry], bool] = lambda _: True) -> Path:
-    """Adds the entries to the folder's preset for this kernel, in place of those for the same launches.
+    """Adds the entries to the folder's preset for this kernel, in place of those whose launches they cover.
 
     Launches with the same arguments may differ in their grids or heuristics; `applies` tells those apart.
     """
+
+    def is_replaced(old: Entry) -> bool:
+        return any(new.match.covers(old.match.launch) for new in preset.entries) and applies(old)
+
+    return update_preset(preset, folder, is_replaced)
+
+
+def update_preset(preset: Preset, folder: Path, is_replaced: Callable[[Entry], bool]) -> Path:
     versions = f"triton{preset.triton}" + (f"-ptxas{preset.ptxas}" if preset.ptxas else "")
     parts = (preset.kernel, preset.source_hash[:8], preset.gpu or f"{preset.arch}-estimated", versions)
     path = folder / f"{'-'.join(map(file_stem, parts))}.yaml"
     lock = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        replaced = [entry.match.launch for entry in preset.entries]
-        kept = read_preset(path).entries if path.exists() else []
-        entries = [entry for entry in kept if not (entry.match.launch in replaced and applies(entry))] + preset.entries
-        data = preset.model_copy(update={"entries": entries}).model_dump(mode="json", exclude_defaults=True)
-        write_atomically(path, dump_yaml({"format": FORMAT, **data}))
+        kept = [entry for entry in read_preset(path).entries if not is_replaced(entry)] if path.exists() else []
+        write_atomically(path, dump_yaml(as_data(replace(preset, entries=kept + preset.entries))))
     finally:
         os.close(lock)
     return path
+
+
+def _parsed(data: dict[str, Any], path: Path) -> Preset:
+    check_format(data, FORMAT, path)
+    try:
+        preset: Preset = VALIDATOR.validate_python(data)
+    except ValidationError as error:
+        raise explained(error, path) from None
+    return preset

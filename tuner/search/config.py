@@ -10,7 +10,8 @@ import pydantic
 
 from lowtune.device.reference import ReferenceFile
 from lowtune.device.tolerance import Strictness
-from lowtune.files import Document, read_yaml, validated
+from lowtune.documents import Document, validated
+from lowtune.files import read_yaml
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.targets import Target
 from lowtune.search import constraints

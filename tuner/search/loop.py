@@ -115,7 +115,7 @@ class Search:
             raise_if_disk_is_full(outcome)
             statuses: dict[str, Status] = {"refused": "refused", "timeout": "compile_timeout"}
             self._record(proposal, statuses.get(outcome.kind, "compile_error"), message=outcome.message)
-        elif lines := self._newly_unsafe(outcome):
+        elif lines := newly_unsafe(outcome, self._baseline, self._subject):
             message = f"Triton would pipeline the loop at line {lines[0]}, where a load may read an earlier store"
             self._record(proposal, "refused", message=message, binary=outcome)
         elif outcome.resources.programs_per_unit == 0:
@@ -124,20 +124,6 @@ class Search:
         else:
             self._ready.append(_Compiled(proposal, outcome, _identity(outcome, grid)))
         self._feed_device()
-
-    def _newly_unsafe(self, binary: Binary) -> list[int | None]:
-        """Other tiles, stages or folded sizes can make Triton pipeline a loop that the author never had it pipeline."""
-        listed = [
-            stages
-            for config in self._subject.manifest.author_configs
-            if isinstance(stages := config.get("num_stages"), int)
-        ]
-        shipped = self._baseline.unproven_pipelines
-        return [
-            line
-            for line, depth in binary.unproven_pipelines.items()
-            if line not in shipped or depth > max([shipped[line], *listed])
-        ]
 
     def _feed_device(self) -> None:
         while self._ready and self._running is None:
@@ -191,6 +177,19 @@ class Search:
             finding=finding_of(message),
             **{name: getattr(binary.resources, name) for name in shown if binary},
         )
+
+
+def newly_unsafe(binary: Binary, baseline: Binary, subject: Subject) -> list[int | None]:
+    """Other tiles, stages or folded sizes can make Triton pipeline a loop that the author never had it pipeline."""
+    listed = [
+        stages for config in subject.manifest.author_configs if isinstance(stages := config.get("num_stages"), int)
+    ]
+    shipped = baseline.unproven_pipelines
+    return [
+        line
+        for line, depth in binary.unproven_pipelines.items()
+        if line not in shipped or depth > max([shipped[line], *listed])
+    ]
 
 
 def _identity(binary: Binary, grid: object) -> str:

@@ -14,11 +14,13 @@ from lowtune.lowering.knobs.registry import custom_digests, find_knob
 from lowtune.lowering.targets import Target
 from lowtune.presets.schema import Check, Entry, Match, Preset, Support
 from lowtune.presets.store import compiler_versions
+from lowtune.profiles.comparison import Comparison
 from lowtune.reports.run import LaunchResult, Trial
 from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.config import SearchConfig
 from lowtune.search.confirm import confirm
 from lowtune.search.device import Device
+from lowtune.search.edits import source_edits
 from lowtune.search.findings import doubt_about_baseline, rejections
 from lowtune.search.loop import Search
 from lowtune.search.space import Space
@@ -52,6 +54,10 @@ class Tuner:
             reason=reason,
         )
 
+    def device_for(self, subject: Subject) -> Device:
+        config = self.config
+        return Device(self.crew.device, subject, config.run_timeout, config.strictness, config.reference_file)
+
     def tune(
         self, subject: Subject, space: Space, journal: Path, progress: Progress, checkpoint: Checkpoint | None = None
     ) -> LaunchResult:
@@ -62,9 +68,7 @@ class Tuner:
         self.crew.cache.clear()
         baseline = expect(self.crew.compilers[0].call(compile_job, subject.job({}), seconds=BASELINE_SECONDS))
         self.crew.cache.spare_present()
-        config, device = self.config, None
-        if self.measures(subject.manifest):
-            device = Device(self.crew.device, subject, config.run_timeout, config.strictness, config.reference_file)
+        device = self.device_for(subject) if self.measures(subject.manifest) else None
         search = Search(subject, Study(space, self.config, journal), self.config, baseline, device, checkpoint)
         started -= search.history[-1].seconds
         if not baseline.resources.programs_per_unit and device is None:
@@ -107,13 +111,8 @@ class Tuner:
                 f"the best candidate ran at {low:.3f}x to {high:.3f}x; a gain starts at {1 + self.config.min_gain:g}x"
             )
         else:
-            return outcome | {
-                "verdict": "gain",
-                "changes": winner.changes,
-                "best_us": round(comparison.candidate_us, 2),
-                "speedup": round(comparison.speedup, 3),
-                "interval": tuple(round(bound, 3) for bound in comparison.interval),
-            }
+            edits = source_edits(subject, winner.changes)
+            return outcome | {"verdict": "gain", "changes": winner.changes, "edits": edits, **figures(comparison)}
         return outcome | {"verdict": "no gain", "best_us": baseline_us, "speedup": 1.0, "reason": reason}
 
 
@@ -140,38 +139,50 @@ def _ranked(history: list[Trial]) -> list[Trial]:
     return sorted((trial for trial in history if trial.cost), key=lambda trial: (trial.cost, len(trial.changes)))
 
 
+def figures(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "baseline_us": round(comparison.baseline_us, 2),
+        "best_us": round(comparison.candidate_us, 2),
+        "speedup": round(comparison.speedup, 3),
+        "interval": tuple(round(bound, 3) for bound in comparison.interval),
+    }
+
+
 def preset_for(subject: Subject, result: LaunchResult, shortlist_length: int) -> Preset:
+    check = Check(**result.model_dump()["check"])
     if result.evidence == "estimated":
         best = _ranked(result.history)[:shortlist_length]
-        check = Check.model_validate(result.check)
         choices = [
             (each.changes, Support(kind="estimated", score=round(each.cost or 0, 3), check=check)) for each in best
         ]
     else:
-        figures = result.model_dump(include={"baseline_us", "best_us", "speedup", "interval", "tolerance", "check"})
-        choices = [(result.changes, Support(kind=result.evidence, **figures))]
-    entries = []
-    for changes, evidence in choices:
-        call, settings = subject.call(changes), subject.settings(changes)
-        knobs: dict[str, Any] = {
-            name: value for name, value in settings.items() if find_knob(name) and name not in subject.constexprs
-        }
-        entries.append(
-            Entry(
-                match=Match(
-                    **subject.manifest.match,
-                    heuristics=call.derived,
-                    grid=call.grid,
-                    environment=subject.manifest.environment,
-                    custom_knobs=custom_digests(knobs),
-                ),
-                constexprs={name: value for name, value in settings.items() if name not in knobs},
-                knobs=knobs,
-                shipped=subject.manifest.shipped,
-                evidence=evidence,
-            )
-        )
-    identity = {"kernel": subject.name, "source_hash": subject.manifest.source_hash}
-    return Preset.model_validate(
-        {**identity, "gpu": result.gpu, "arch": result.target, **compiler_versions(result.target), "entries": entries}
+        times = result.model_dump(include={"baseline_us", "best_us", "speedup", "interval", "tolerance"})
+        choices = [(result.changes, Support(kind=result.evidence, check=check, **times))]
+    return preset_of(subject.manifest, result, [entry_for(subject, *choice) for choice in choices])
+
+
+def entry_for(subject: Subject, changes: Settings, evidence: Support) -> Entry:
+    call, settings = subject.call(changes), subject.settings(changes)
+    knobs = {
+        name: knob.parse(value)
+        for name, value in settings.items()
+        if (knob := find_knob(name)) and name not in subject.constexprs
+    }
+    return Entry(
+        match=Match(
+            **subject.manifest.match,
+            heuristics=call.derived,
+            grid=call.grid,
+            environment=subject.manifest.environment,
+            custom_knobs=custom_digests(knobs),
+        ),
+        constexprs={name: value for name, value in settings.items() if name not in knobs},
+        knobs=knobs,
+        shipped=subject.manifest.shipped,
+        evidence=evidence,
     )
+
+
+def preset_of(manifest: Manifest, result: LaunchResult, entries: list[Entry]) -> Preset:
+    identity: dict[str, Any] = {"kernel": manifest.kernel, "source_hash": manifest.source_hash, "arch": result.target}
+    return Preset(**(identity | compiler_versions(result.target)), gpu=result.gpu, entries=entries)

@@ -53,7 +53,7 @@ def _start() -> None:
         from lowtune import apply
 
         for path in task["presets"]:
-            apply(path)
+            apply(path, strict=task.get("strict", False), usage=task.get("usage", False))
 
 
 def _brief_excepthook(kind: type[BaseException], error: BaseException, trace: Any) -> None:

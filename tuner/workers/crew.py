@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from typing import Self
+from collections.abc import Callable, Iterable
+from typing import Any, Self
 
 from lowtune.scratch import scratch_folder
 from lowtune.workers.cache import Cache
@@ -32,6 +33,15 @@ class Crew:
     def start(self, *, with_device: bool) -> None:
         for worker in (*self.compilers, *([self.device] if with_device else [])):
             worker.start()
+
+    def map(self, function: Callable[[Any], Any], jobs: Iterable[Any], seconds: float) -> list[Any]:
+        """Each job's value or `Failure`, from the compile workers."""
+        outcomes, pending = [], iter(jobs)
+        while batch := [*zip(self.compilers, pending, strict=False)]:
+            for worker, job in batch:
+                worker.submit(function, job, seconds=seconds)
+            outcomes += [worker.result() for worker, _ in batch]
+        return outcomes
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,50 @@
+format: 1
+kernel: _block_rms_norm_backward_kernel
+source_hash: 3740a4cd9b1e8d76
+gpu: NVIDIA H100 80GB HBM3
+arch: sm90
+triton: 3.6.0
+ptxas: '12.8'
+entries:
+- match:
+    arguments:
+      dY_ptr: bfloat16[262144, 128] strides [128, 1]
+      dY_row_stride: 128
+      dX_ptr: bfloat16[262144, 128] strides [128, 1]
+      dX_row_stride: 128
+      X_ptr: bfloat16[262144, 128] strides [128, 1]
+      X_row_stride: 128
+      X_dtype: bf16
+      W_ptr: bfloat16[128] strides [1]
+      W_row_stride: 1
+      RSTD_ptr: float32[262144] strides [1]
+      RSTD_row_stride: 1
+      dW_ptr: float32[132, 128] strides [128, 1]
+      dW_row_stride: 128
+      n_rows: 262144
+      n_cols: 128
+      offset: any float
+      casting_mode: 0
+      elementwise_affine: true
+      BLOCK_SIZE: 128
+      BLOCK_ROW: 16
+      COMPUTE_DW: true
+    options:
+      num_warps: 4
+    overlap:
+    - dY_ptr: 0
+      dX_ptr: 0
+    grid: [132, 1, 1]
+  knobs:
+    loop_stages: 8
+    specialize: 'on'
+    warp_layout: columns
+  evidence:
+    kind: measured
+    baseline_us: 197.67
+    best_us: 72.36
+    speedup: 2.732
+    interval: [2.729, 2.733]
+    tolerance:
+      dX_ptr: 0.0156
+      dW_ptr: 0.000122

@@ -1,0 +1,54 @@
+format: 1
+kernel: liger_cross_entropy_kernel
+source_hash: bd066f645290b84a
+gpu: NVIDIA H100 80GB HBM3
+arch: sm90
+triton: 3.6.0
+ptxas: '12.8'
+entries:
+- match:
+    arguments:
+      X_ptr: bfloat16[2048, 128256] strides [128256, 1]
+      X_stride: 128256
+      Y_ptr: int64[2048] strides [1]
+      Y_stride: 1
+      weight_ptr: null
+      loss_ptr: float32[2048] strides [1]
+      z_loss_ptr: null
+      loss_stride: 1
+      token_accuracy_ptr: null
+      token_accuracy_stride: 0
+      predicted_tokens_ptr: null
+      predicted_tokens_stride: 0
+      n_cols: 128256
+      n_non_ignore: 2048
+      sum_non_ignore_weight: 2048
+      weight_sum: any float
+      ignore_index: -100
+      lse_square_scale: 0.0
+      label_smoothing: 0.0
+      reduction: mean
+      softcap: null
+      RETURN_Z_LOSS: false
+      RETURN_TOKEN_ACCURACY: false
+      RETURN_PREDICTED_TOKENS: false
+      BLOCK_SIZE: 32768
+      HAS_WEIGHT: false
+      HAS_SOFTCAPPING: false
+      HAS_GRADIENTS: true
+    options:
+      num_warps: 32
+    grid: [2048, 1, 1]
+  knobs:
+    specialize: 'on'
+    store_cache: no_allocate
+    loop_unroll.2: 2
+  evidence:
+    kind: measured
+    baseline_us: 513.95
+    best_us: 441.97
+    speedup: 1.163
+    interval: [1.162, 1.163]
+    tolerance:
+      X_ptr: 0.0156
+      loss_ptr: 0.000122

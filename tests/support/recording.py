@@ -1,0 +1,34 @@
+"""A driver that loads real sm90 binaries nowhere, and records their launches."""
+
+from collections import namedtuple
+
+from lowtune.capture.absent_driver import AbsentDriver
+from lowtune.launch.gpu import Gpu
+from lowtune.lowering.targets import find_target
+
+GPU = Gpu("Recording GPU", "sm90")
+Launched = namedtuple("Launched", ["binary", "grid", "arguments"])
+
+
+class RecordingDriver(AbsentDriver):
+    def __init__(self):
+        super().__init__(find_target("h100"))
+        self.launches, self.loaded, self.device = [], [], 0
+
+    def get_current_device(self):
+        return self.device
+
+    def load_binary(self, name, binary, shared, device):
+        self.loaded.append(binary)
+        return object(), binary, 0, 0, 1024
+
+    def unload_module(self, module):
+        pass
+
+    def launcher_cls(self, source, metadata):
+        def launch(x, y, z, stream, binary, packed, described, entering, leaving, *arguments):
+            if entering is not None:
+                entering(described)
+            self.launches.append(Launched(binary, (x, y, z), arguments))
+
+        return launch

@@ -1,0 +1,306 @@
+"""Presets in a running program: real compiles, with a driver that records what would be launched."""
+
+import copy
+import gc
+import itertools
+import subprocess
+import sys
+import threading
+import warnings
+import weakref
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+import yaml
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+import lowtune
+from lowtune.launch import gpu
+from lowtune.launch.call import by_name
+from lowtune.launch.identity import source_hash
+from lowtune.launch.match import describe
+from lowtune.lowering.knobs.registry import custom_digests
+from lowtune.presets import applying
+from lowtune.presets.forms import Form
+from lowtune.presets.store import compiler_versions
+from support.cli import NO_GPU
+from support.cli import lowtune as command
+from support.kernels import launch_of
+from support.recording import GPU, RecordingDriver
+
+pytestmark = pytest.mark.filterwarnings("error::lowtune.PresetWarning")
+SIZES = {"X": "float32[512..4096] strides [1]", "Y": "float32[512..4096] strides [1]", "n": "512..4096"}
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    recording = RecordingDriver()
+    monkeypatch.setattr(type(triton.runtime.driver), "active", recording)
+    monkeypatch.setattr(gpu, "current_gpu", lambda: GPU)
+    monkeypatch.setattr(applying, "_warned", set())
+    return recording
+
+
+@pytest.fixture
+def shift():
+    @triton.jit
+    def shift(X, Y, n, step, BLOCK: tl.constexpr, EVEN: tl.constexpr = False):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Y + at, tl.load(X + at, EVEN | (at < n)) + step, EVEN | (at < n))
+
+    return shift
+
+
+@pytest.fixture
+def preset(tmp_path, shift):
+    """Writes one for `shift` at 1,024 elements, with parts replaced."""
+    names = itertools.count()
+
+    def write(arguments=None, match=None, entry=None, **top):
+        given = {"X": "float32[1024] strides [1]", "Y": "float32[1024] strides [1]", "n": 1024, "step": "any float"}
+        matched = {"arguments": given | ({"BLOCK": 512} if arguments is None else arguments), "grid": [2, 1, 1]}
+        entries = [{"match": matched | (match or {}), "knobs": {"vector_width": 32}, "evidence": {"kind": "measured"}}]
+        header = {"format": 1, "kernel": "shift", "source_hash": source_hash(shift), "gpu": GPU.model, "arch": "sm90"}
+        path = tmp_path / f"{next(names)}.yaml"
+        path.write_text(yaml.dump(header | compiler_versions("sm90") | {"entries": [entries[0] | (entry or {})]} | top))
+        return path
+
+    return write
+
+
+def launch(kernel, n=1024, **keywords):
+    keywords = keywords if isinstance(kernel, triton.runtime.Autotuner) else {"BLOCK": 512} | keywords
+    return kernel[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](torch.ones(n), torch.ones(n), n, 0.5, **keywords)
+
+
+def is_tuned(compiled):
+    return ".v4." not in compiled.asm["ptx"]
+
+
+def test_apply_undo_apply_and_other_kernels_are_untouched(driver, shift, preset):
+    @triton.jit
+    def other(X):
+        tl.store(X, 1.0)
+
+    classes = [dict(vars(kind)) for kind in (triton.JITFunction, triton.runtime.Autotuner)]
+    stock, path = launch(shift), preset()
+    for _ in range(2):
+        with lowtune.apply(path):
+            assert is_tuned(launch(shift)) and driver.launches[-1].binary != stock.kernel
+            other[(1,)](torch.ones(1))
+            assert other.run.__func__ is classes[0]["run"]
+        assert launch(shift) is stock and not is_tuned(stock)
+    assert classes == [dict(vars(kind)) for kind in (triton.JITFunction, triton.runtime.Autotuner)]
+    assert "run" not in vars(shift) | vars(other)
+
+
+def test_the_latest_presets_win_and_each_is_undone_alone(driver, shift, preset):
+    first, second = lowtune.apply(preset()), lowtune.apply(preset(entry={"knobs": {"num_warps": 2}}))
+    assert launch(shift).metadata.num_warps == 2
+    second.undo(), second.undo()
+    assert is_tuned(launch(shift)) and launch(shift).metadata.num_warps == 4
+    first.undo()
+
+
+def test_the_binary_gets_what_triton_would_give_it(driver, shift, preset):
+    x, y = torch.ones(1024), torch.ones(1024)
+    shift[(2,)](x, y, 1024, 0.5, 512)
+    with lowtune.apply(preset()):
+        shift[(2,)](x, y, 1024, 0.5, 512)
+        shift.run(BLOCK=512, step=0.5, Y=y, n=1024, X=x, grid=[2], warmup=False)
+        assert not is_tuned(shift.warmup(x, y, 1024, 0.5, 512, grid=(2,)))
+    stock, *tuned = driver.launches
+    assert [(each.grid, [*map(id, each.arguments[:2])], each.arguments[2:]) for each in tuned] == [
+        (stock.grid, [id(x), id(y)], stock.arguments[2:])
+    ] * 2
+
+
+def test_launches_with_one_key_have_one_description(shift):
+    whole, other = torch.ones(8192), torch.ones(8192)
+    views = [whole[:64], whole[1:65], whole[64:128], whole[:128:2], whole[:64].view(8, 8), whole[:64].view(torch.int32)]
+    views += [
+        other[:64],
+        torch.from_dlpack(whole[32:96]),
+        triton.reinterpret(other[:64], tl.int32),
+        None,
+        (other[:64], 1),
+    ]
+    views += [TensorDescriptor.from_tensor(other.view(-1, 64), [rows, 64]) for rows in (8, 16)]
+    seen = {}
+    for values in itertools.product(views, views, (1, True, 64, 1.0), (0.5, 2), (512, 512.0, "a", tl.float16, [1])):
+        key, _ = Form(shift, shift.arg_names[:5], values).key(values)
+        description = repr(describe(launch_of(shift, (1,), *values)))
+        assert seen.setdefault((key, *map(type, values)), description) == description
+    assert by_name(shift, values, {})["BLOCK"] == [1] and len(seen) > 5000
+
+
+@pytest.mark.parametrize(
+    ("changed", "reason"),
+    [
+        ({"source_hash": "0"}, "source has changed"),
+        ({"gpu": "Another"}, "not tuned on this GPU"),
+        ({"triton": "3.0.0"}, "another compiler"),
+        ({"arguments": {"BLOCK": 256}}, "no entry matches"),
+        ({"match": {"grid": [3, 1, 1]}}, "its grid"),
+        ({"entry": {"knobs": {"loop_stages": 3}}}, "do not compile"),
+        ({"entry": {"constexprs": {"ptx_options": "-O0"}}}, "not one of its constexprs"),
+    ],
+)
+def test_what_does_not_apply_warns_once_or_fails_in_strict_mode(driver, shift, preset, changed, reason):
+    with lowtune.apply(preset(**changed)), warnings.catch_warnings(record=True, action="always") as caught:
+        assert not any(is_tuned(launch(shift)) for _ in range(3))
+    assert [reason in str(each.message) for each in caught if each.category is lowtune.PresetWarning] == [True]
+    with lowtune.apply(preset(**changed), strict=True), pytest.raises(lowtune.PresetError, match=reason):
+        launch(shift)
+    assert len(driver.launches) == 3
+
+
+def test_a_crash_of_the_compiler_does_not_take_the_program_down(driver, shift, preset, tmp_path, monkeypatch):
+    (tmp_path / "fatal.py").write_text(
+        "import os, lowtune\nclass Fatal(lowtune.Knob):\n    name, values = 'fatal', [1]\n"
+        "    def rewrite(self, text, value):\n        os.abort()\n"
+    )
+    monkeypatch.setenv("LOWTUNE_KNOBS", str(tmp_path / "fatal.py"))
+    path = preset(match={"custom_knobs": custom_digests(["fatal"])}, entry={"knobs": {"fatal": 1}})
+    with lowtune.apply(path), pytest.warns(lowtune.PresetWarning, match="ended with code -6"):
+        assert not is_tuned(launch(shift))
+
+
+def test_a_thousand_sizes_take_two_binaries_and_fold_no_size(driver, shift, preset):
+    knobs = {"knobs": {"vector_width": 32, "specialize": "on"}}
+    with lowtune.apply(preset(SIZES | {"BLOCK": 512, "step": 3}, {"grid": ["1..8", 1, 1]}, knobs)):
+        for n in range(512, 1512):
+            compiled = shift[(triton.cdiv(n, 512),)](torch.ones(n), torch.ones(n), n, 3, 512)
+            assert "tt.splat %n" in compiled.asm["ttir"] and "3.000000e+00" in compiled.asm["ttir"]
+        assert len(driver.loaded) == 2
+        for n, step in ((511, 3), (4097, 3), (1024, 4)):
+            with warnings.catch_warnings(action="ignore"):
+                assert "3.000000e+00" not in shift[(2,)](torch.ones(n), torch.ones(n), n, step, 512).asm["ttir"]
+
+
+@pytest.fixture
+def tuned_by_author(shift):
+    calls = []
+    configs = [triton.Config({"BLOCK": size}, pre_hook=lambda args: calls.append(args["BLOCK"])) for size in (256, 512)]
+    pruning = {"early_config_prune": lambda configs, args, **_: configs[:1] if args["n"] == 999 else configs}
+
+    def bench(call, quantiles):
+        calls.append("benchmark")
+        return [1.0] * 3
+
+    inner = triton.heuristics({"EVEN": lambda args: args["n"] % args["BLOCK"] == 0})(shift)
+    return triton.autotune(configs, ["n"], pruning, do_bench=bench)(inner), calls
+
+
+RANGED = {"grid": ["1..32", 1, 1], "heuristics": {"EVEN": "any bool"}}
+
+
+def test_wrappers_run_and_the_authors_autotuner_only_outside_the_entries(driver, preset, tuned_by_author):
+    kernel, calls = tuned_by_author
+    with lowtune.apply(preset(SIZES, RANGED, {"constexprs": {"BLOCK": 512}, "shipped": {"BLOCK": 256}})):
+        assert all(is_tuned(launch(kernel, n)) for n in (1024, 1024, 1040))
+        assert [(each.grid[0], each.arguments[-1]) for each in driver.launches] == [(2, True), (2, True), (3, False)]
+        assert calls == [512] * 3 and kernel.best_config.kwargs == {"BLOCK": 512}
+        with pytest.warns(lowtune.PresetWarning, match="do not allow at this size"):
+            launch(kernel, 999)
+        assert kernel.best_config.kwargs == {"BLOCK": 256}
+        with pytest.warns(lowtune.PresetWarning, match="no entry"):
+            launch(kernel, 8192)
+        assert calls.count("benchmark") == 2
+
+
+def test_a_tile_that_the_author_did_not_list_applies_to_exact_sizes_only(driver, preset, tuned_by_author):
+    tile = {"constexprs": {"BLOCK": 1024}}
+    with lowtune.apply(preset(SIZES, RANGED, tile)), pytest.warns(lowtune.PresetWarning, match="for a range"):
+        launch(tuned_by_author[0])
+    with lowtune.apply(preset({}, {"grid": [1, 1, 1], "heuristics": {"EVEN": True}}, tile)):
+        assert is_tuned(launch(tuned_by_author[0]))
+
+
+def test_subclasses_copies_and_other_tools_patches(driver, shift, preset, monkeypatch):
+    with lowtune.apply(preset({}, entry={"constexprs": {"BLOCK": 512}})), warnings.catch_warnings(action="ignore"):
+
+        class Own(triton.runtime.Autotuner):
+            def run(self, *args, **kwargs):
+                return super().run(*args, **kwargs)
+
+        kernel = Own(shift, shift.arg_names, [triton.Config({"BLOCK": 512})], [], None, None)
+        assert is_tuned(launch(kernel)) and not is_tuned(launch(kernel, 2048))
+        twin = copy.copy(kernel)
+        twin.configs = [triton.Config({"BLOCK": 128})]
+        launch(twin, 2048)
+        assert driver.launches[-1].grid == (16, 1, 1)
+    with lowtune.apply(preset()), monkeypatch.context() as patch:
+        run = triton.JITFunction.run
+        patch.setattr(triton.JITFunction, "run", lambda *args, **kwargs: run(*args, **kwargs))
+        assert is_tuned(launch(shift))
+
+
+def test_threads_compile_once_and_each_gpu_takes_its_own_preset(driver, shift, preset, monkeypatch):
+    monkeypatch.setattr(gpu, "current_gpu", lambda: gpu.Gpu(f"GPU {driver.device}", "sm90"))
+    preset(gpu="GPU 0")
+    with lowtune.apply(preset(gpu="GPU 1", entry={"knobs": {"num_warps": 2}}).parent):
+        threads = [threading.Thread(target=lambda: [launch(shift) for _ in range(50)]) for _ in range(4)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        assert (len(driver.launches), len(driver.loaded)) == (200, 1)
+        driver.device = 1
+        assert launch(shift).metadata.num_warps == 2
+
+
+def test_profilers_see_the_launch_and_no_tensor_is_kept_alive(driver, shift, preset):
+    names, x = [], torch.ones(1024)
+    hook, reference = lambda metadata: names.append(metadata.get()["name"]), weakref.ref(x)
+    triton.knobs.runtime.launch_enter_hook.add(hook)
+    with lowtune.apply(preset()):
+        shift[(2,)](x, torch.ones(1024), 1024, 0.5, 512)
+        triton.knobs.runtime.launch_enter_hook.remove(hook)
+        del x
+        driver.launches.clear(), gc.collect()
+        assert names == ["shift"] and reference() is None
+
+
+def test_torch_compile_is_not_passed_over_in_silence(driver, shift, preset):
+    with lowtune.apply(preset()), pytest.warns(lowtune.PresetWarning, match="torch.compile"):
+        from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
+
+        kernel_side_table.add_kernel(shift)
+
+
+PROGRAM = """
+import multiprocessing, sys, torch, triton, triton.language as tl
+sys.path.append({tests!r})
+from lowtune.launch import gpu
+from support.recording import GPU, RecordingDriver
+triton.runtime.driver.set_active(RecordingDriver())
+gpu.current_gpu = lambda: GPU
+@triton.jit
+{source}
+def work(*sizes):
+    for n in sizes:
+        shift[(2,)](torch.ones(n), torch.ones(n), n, 0.5, 512)
+work(1024, 1024, 1024, 1000)
+child = multiprocessing.get_context("fork").Process(target=work, args=(1024,))
+child.start(), child.join()
+"""
+
+
+def test_run_reports_usage_for_each_process_and_can_be_strict(shift, preset, tmp_path, pytestconfig):
+    (tmp_path / "main.py").write_text(PROGRAM.format(tests=str(pytestconfig.rootpath / "tests"), source=shift.src))
+    errors = command("run", "--usage", "--presets", preset(), "main.py", cwd=tmp_path).stderr
+    assert [line.split(None, 1) for line in errors.splitlines() if line[:10].strip().isdigit()] == [
+        ["1", "shift float32[1024]: vector_width=32"],
+        ["3", "shift float32[1024]: vector_width=32"],
+        ["1", "shift float32[1000]: no entry matches its arguments"],
+    ]
+    strict = [sys.executable, "-P", "-m", "lowtune", "run", "--strict", "--presets", preset(), "main.py"]
+    done = subprocess.run(strict, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "PresetError" in done.stderr
+
+
+def test_shipped_presets_go_by_name_and_applying_imports_little(tmp_path):
+    script = "import lowtune, sys; lowtune.apply('Liger'); print({'pydantic', 'torch', 'optuna'} & {*sys.modules})"
+    done = command("run", "--presets", "examples", "--", sys.executable, "-c", script, cwd=tmp_path, env=NO_GPU)
+    assert done.stdout == "set()\n"
+    assert "examples, liger" in command("run", "--presets", "ligre", "--", "true", cwd=tmp_path, code=2).stderr

@@ -1,0 +1,104 @@
+"""From several sizes of one kernel to entries for ranges: real compiles, with a scripted device in place of a GPU."""
+
+import json
+
+import pytest
+
+from lowtune.cli import request, verifying
+from lowtune.cli.tuning import tune
+from lowtune.device.service import Baseline
+from lowtune.launch.gpu import Gpu
+from lowtune.launch.settings import VARYING
+from lowtune.lowering.knobs import KNOBS
+from lowtune.presets.store import read_presets
+from lowtune.search import tuning
+from support.cli import lowtune
+
+PROGRAM = """
+import torch, triton, triton.language as tl
+@triton.autotune([triton.Config({"BLOCK": size}) for size in (128, 256)], key=[])
+@triton.heuristics({"EVEN": lambda args: args["n"] % args["BLOCK"] == 0})
+@triton.jit
+def negate(X, n, BLOCK: tl.constexpr, EVEN: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(X + at, -tl.load(X + at, EVEN | (at < n)), EVEN | (at < n))
+for n in (1024, 4000, 2048, 8192, 16384, 32768):
+    negate[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](torch.ones(n), n)
+"""
+
+
+def cost(n, settings):
+    """Two warps win for small sizes, by too little at 2,048 to matter. Large ones like a tile that is not listed."""
+    if n == 32768:
+        return 0.5 if settings["BLOCK"] == 512 else 1.0
+    by_warps = {2: 0.8, 1: 0.79 if n == 2048 else 0.9} if n < 5000 else {1: 0.7}
+    return by_warps.get(settings["num_warps"], 1.0) * (1 if settings["BLOCK"] == 128 else 1.3)
+
+
+class Scripted:
+    baseline, wrong_at = Baseline(100.0, {}), None
+
+    def __init__(self, worker, subject, *_):
+        self.worker, self.n = worker, subject.launch.keywords["n"]
+
+    def submit(self, _, settings):
+        is_wrong = self.n == self.wrong_at and settings["num_warps"] == 2
+        self.worker.submit(*((str, "X differs") if is_wrong else (float, cost(self.n, settings))), seconds=300)
+
+    def result(self):
+        return self.worker.result()
+
+    def call(self, method, field=None, *_, **__):
+        if method == "recheck" and VARYING in field:
+            assert field[VARYING] == "X,grid,n"
+        return [[100 * cost(self.n, each)] * 30 for each in field] if method == "race" else None
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranges")
+    (folder / "main.py").write_text(PROGRAM)
+    # Every launch of a program that runs with no GPU but its first is marked as having no real values.
+    for each in json.loads(lowtune("capture", "--json", "--out", "saved", "main.py", cwd=folder).stdout):
+        manifest = folder / each["folder"] / "capture.json"
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"has_real_values": True}))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(request, "current_gpu", lambda: Gpu("Scripted GPU", "sm90"))
+        patch.setattr(tuning, "Device", Scripted)
+        patch.setattr("lowtune.workers.crew.Crew.start", lambda *_, **__: None)
+        sets = [f"{name}=auto" for name in KNOBS if name != "num_warps"]
+        spaces = ["num_warps=4,2,1", "BLOCK=128,512"]
+        asked = request.Request.parse([str(folder / "saved")], None, None, sets, spaces, time=300, workers=1)
+        assert tune(asked, folder / "out", as_json=False) == 0
+        yield folder
+
+
+def entries(home):
+    (preset,) = read_presets(home / "out")
+    return {entry.match.arguments["n"]: entry for entry in preset.entries}
+
+
+def test_the_fewest_entries_stay_near_each_best_and_only_the_authors_tiles_span_sizes(home):
+    found = entries(home)
+    assert {size: (entry.settings["BLOCK"], entry.settings["num_warps"]) for size, entry in found.items()} == {
+        "1024..4000": (128, 2),
+        "8192..16384": (128, 1),
+        32768: (512, 4),
+    }
+    match, evidence = found["1024..4000"].match, found["1024..4000"].evidence
+    assert (match.arguments["X"], match.grid) == ("float32[1024..4000] strides [1]", ("8..32", 1, 1))
+    assert (match.heuristics, evidence.launches, evidence.speedup) == ({"EVEN": "any bool"}, 3, 1.25)
+
+
+def test_a_search_starts_from_its_neighbours_winner(home):
+    (run,) = (json.loads(path.read_text()) for path in home.glob("out/runs/*/run.json"))
+    by_size = {launch["arguments"]["n"]: launch for launch in run["launches"]}
+    assert by_size[8192]["history"][1]["changes"] == by_size[16384]["changes"] == {"num_warps": 1}
+    assert by_size[8192]["range"]["n"] == "8192..16384" and "triton.Config" in by_size[8192]["edits"][0]["after"]
+
+
+def test_verify_keeps_a_range_that_holds_and_drops_one_that_fails(home, monkeypatch):
+    monkeypatch.setattr(Scripted, "wrong_at", 2048)
+    asked = request.Request.parse([str(home / "saved")], None, workers=1)
+    assert verifying.verify(home / "out", asked, as_json=False) == 1
+    assert entries(home).keys() == {1024, 2048, 4000, "8192..16384", 32768}

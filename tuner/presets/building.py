@@ -1,0 +1,58 @@
+"""Compiles a preset's binary inside the user's program, which a crash of the compiler must not take down."""
+
+import contextlib
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from lowtune.lowering.environment import compiler_environment
+from lowtune.lowering.errors import LowtuneError
+from lowtune.lowering.internals import Specialization
+from lowtune.lowering.knob import KnobValue
+from lowtune.lowering.lower import NotCached, lower
+from lowtune.lowering.site import LaunchFacts
+from lowtune.lowering.targets import Target
+
+COMPILE_SECONDS = 900
+
+
+class CarefulBuilder:
+    """Like `lower`. It remembers failures, since every new size in a range would meet them again."""
+
+    def __init__(self) -> None:
+        self._failures: dict[str, str] = {}
+
+    def __call__(
+        self, kernel: Specialization, target: Target, knobs: Mapping[str, KnobValue], facts: LaunchFacts
+    ) -> Any:
+        if (key := repr(kernel)) not in self._failures:
+            try:
+                with contextlib.suppress(NotCached):
+                    return lower(kernel, target, knobs, facts, only_cached=True)
+                _compile_elsewhere(kernel, target, knobs, facts)
+                return lower(kernel, target, knobs, facts)
+            except Exception as error:
+                # Triton's failures share no base class.
+                self._failures[key] = str(error)
+        raise LowtuneError(self._failures[key])
+
+
+def _compile_elsewhere(
+    kernel: Specialization, target: Target, knobs: Mapping[str, KnobValue], facts: LaunchFacts
+) -> None:
+    """Leaves the binary in Triton's cache. A program whose cache is warm never imports these modules."""
+    from lowtune.capture import kernels
+    from lowtune.workers.compiling import Job, compile_job
+    from lowtune.workers.process import Failure, Worker
+
+    pickles = kernels.dumps(kernel.kernel), kernels.dumps(replace(kernel, kernel=None))
+    job = Job(*pickles, target, dict(knobs), facts, compiler_environment(), [*map(str, sys.path)])
+    worker = Worker({}, compile_job.__module__)
+    try:
+        outcome = worker.call(compile_job, job, seconds=COMPILE_SECONDS)
+    finally:
+        worker.stop()
+    # An ordinary error may be the worker's own, and is safe to meet again here.
+    if isinstance(outcome, Failure) and outcome.kind != "error":
+        raise LowtuneError(outcome.message)

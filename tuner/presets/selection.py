@@ -1,0 +1,115 @@
+"""The entries that may apply to one kernel on the current GPU, and their binaries."""
+
+import json
+import threading
+from collections import defaultdict
+from typing import Any
+
+from lowtune.capture.authors import config_values, surviving_configs
+from lowtune.launch import gpu
+from lowtune.launch.call import Call, Launch
+from lowtune.launch.identity import source_hash
+from lowtune.launch.intercept import Intercepted
+from lowtune.launch.variant import Variant
+from lowtune.launch.wrappers import CONFIG_OPTIONS
+from lowtune.lowering.environment import compiler_environment
+from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.knobs.registry import custom_digests
+from lowtune.lowering.targets import find_target
+from lowtune.presets.building import CarefulBuilder
+from lowtune.presets.fitting import other_autotuner
+from lowtune.presets.schema import Entry, Preset
+from lowtune.presets.store import compiler_versions
+
+NO_ENTRY = "no entry matches its arguments"
+
+
+class Selection:
+    def __init__(self, kernel: Any, presets: list[Preset]) -> None:
+        self._gpu = gpu.current_gpu()
+        usable, self._no_entry = _usable(kernel, presets, self._gpu)
+        # Each entry with its precedence: a later preset's first, and then one for exact sizes.
+        self._exact: dict[str, list[tuple[tuple[int, ...], Entry]]] = defaultdict(list)
+        self._ranged: list[tuple[tuple[int, ...], Entry]] = []
+        for number, preset in enumerate(usable):
+            for place, entry in enumerate(entry for entry in preset.entries if entry.evidence.kind == "measured"):
+                home = self._ranged if entry.match.varying else self._exact[_key(entry.match.launch)]
+                home.append(((number, not entry.match.varying, place), entry))
+        self._variants: dict[int, Variant] = {}
+        # Held while a binary is made, so that threads compile it once.
+        self.lock = threading.RLock()
+
+    def entries_for(self, stopped: Intercepted, description: dict[str, Any]) -> tuple[list[Entry], str]:
+        """The entries to try, in order, and the reason to give if there are none."""
+        found = [
+            *self._exact.get(_key(description), ()),
+            *(each for each in self._ranged if each[1].match.covers(description)),
+        ]
+        entries = [entry for _, entry in sorted(found, key=lambda each: each[0], reverse=True)]
+        reasons = [_refusal(stopped, entry) for entry in entries]
+        usable = [entry for entry, reason in zip(entries, reasons, strict=True) if not reason]
+        return usable, next(filter(None, reasons), self._no_entry)
+
+    def variant(self, entry: Entry, call: Call) -> Variant:
+        """One serves all of a range, since it is made without the facts that vary there."""
+        assert self._gpu is not None
+        if id(entry) not in self._variants:
+            self._variants[id(entry)] = Variant(call, find_target(self._gpu.arch), CarefulBuilder())
+        return self._variants[id(entry)]
+
+
+def _usable(kernel: Any, presets: list[Preset], present: gpu.Gpu | None) -> tuple[list[Preset], str]:
+    if present is None:
+        return [], "there is no GPU"
+    digest, versions = source_hash(kernel), compiler_versions(present.arch)
+    for reason, holds in (
+        ("its source has changed since it was tuned", lambda preset: preset.source_hash == digest),
+        ("its preset is only an estimate; run `lowtune verify`", lambda preset: preset.gpu is not None),
+        (f"it was not tuned on this GPU ({present.model})", lambda preset: preset.gpu == present.model),
+        (
+            "it was tuned with another compiler version; run `lowtune verify`",
+            lambda preset: {"triton": preset.triton, "ptxas": preset.ptxas} == versions,
+        ),
+    ):
+        if not (presets := list(filter(holds, presets))):
+            return [], reason
+    return presets, NO_ENTRY
+
+
+def _refusal(stopped: Intercepted, entry: Entry) -> str | None:
+    launch = stopped.launch()
+    if launch.kernel.pre_run_hooks:
+        return "it has hooks from `add_pre_run_hook`"
+    if name := _foreign_name(launch, entry):
+        return f"its preset sets {name}, which is not one of its constexprs"
+    if compiler_environment() != entry.match.environment:
+        return f"it was tuned with other Triton variables set: {entry.match.environment or 'none'}"
+    if custom_digests(entry.knobs) != entry.match.custom_knobs:
+        return f"LOWTUNE_KNOBS lacks the code that it was tuned with: {', '.join(entry.match.custom_knobs)}"
+    if entry.match.varying and not _is_authors_choice(stopped, entry):
+        return "its entry is for a range, and sets constexprs that the author's configs do not allow at this size"
+    return other_autotuner(launch, entry)
+
+
+def _foreign_name(launch: Launch, entry: Entry) -> str | None:
+    """Keeps a preset from reaching Triton's other options, some of which name files or flags."""
+    allowed = {param.name for param in launch.kernel.params if param.is_constexpr} | {*CONFIG_OPTIONS, *KNOBS}
+    allowed |= {name for layer in launch.layers for config in getattr(layer, "configs", ()) for name in config.kwargs}
+    return min(entry.constexprs.keys() - allowed, default=None)
+
+
+def _is_authors_choice(stopped: Intercepted, entry: Entry) -> bool:
+    unexplained = {name for name in entry.constexprs if name in stopped.kernel.arg_names}
+    for _, survivors in surviving_configs(stopped):
+        tiles = [
+            {name: value for name, value in config_values(each).items() if name in stopped.kernel.arg_names}
+            for each in survivors
+        ]
+        if not (fitting := [each for each in tiles if each.items() <= entry.constexprs.items()]):
+            return False
+        unexplained -= max(fitting, key=len).keys()
+    return not unexplained
+
+
+def _key(description: dict[str, Any]) -> str:
+    return json.dumps(description, sort_keys=True)
