@@ -73,6 +73,9 @@ def main() -> None:
     x, y, out = (torch.ones(SIZE, device=DEVICE) for _ in range(3))
     launches = {
         "plain JIT": lambda: add[(1,)](x, y, out, SIZE, BLOCK=1024),
+        "plain JIT, with a grid function": lambda: add[lambda meta: (SIZE // meta["BLOCK"],)](
+            x, y, out, SIZE, BLOCK=1024
+        ),
         "triton.autotune": lambda: autotuned[lambda meta: (SIZE // meta["BLOCK"],)](x, y, out, SIZE),
         "a kernel with no preset": lambda: subtract[(1,)](x, y, out, SIZE, BLOCK=1024),
     }

@@ -10,7 +10,6 @@ import copy
 import functools
 import hashlib
 import math
-import operator
 import tempfile
 import types
 from collections import defaultdict
@@ -127,20 +126,27 @@ def with_compiler(kernel: Any, build: Callable[[Specialization], Any]) -> Any:
     return twin
 
 
-def direct_launcher(compiled: Any) -> Callable[..., None]:
-    """Launches a loaded binary with less work than the JIT does: pointers go as numbers, and no hook is prepared."""
-    run, function, metadata, runtime = compiled.run, compiled.function, compiled.packed_metadata, triton.knobs.runtime
-    current_stream = triton.runtime.driver.active.get_current_stream
-    names = compiled.src.fn.arg_names
-    in_order = operator.itemgetter(*names) if len(names) > 1 else lambda keywords: [keywords[name] for name in names]
+def direct_launcher(
+    compiled: Any,
+    grid: tuple[int, int, int],
+    device: int,
+    as_objects: Callable[..., Any],
+    as_addresses: Callable[..., Any],
+) -> Callable[[Any], Any]:
+    """Launches a loaded binary with less work than the JIT does: pointers go as numbers, and no hook is prepared.
 
-    def launch(grid: tuple[int, int, int], device: int, keywords: dict[str, Any], pointers: Any) -> None:
+    The two functions pick the kernel's arguments from whatever the launcher is given.
+    """
+    run, function, metadata, runtime = compiled.run, compiled.function, compiled.packed_metadata, triton.knobs.runtime
+    current_stream, (x, y, z) = triton.runtime.driver.active.get_current_stream, grid
+
+    def launch(pool: Any) -> Any:
         entering, leaving = runtime.launch_enter_hook, runtime.launch_exit_hook
         if getattr(entering, "calls", entering) or getattr(leaving, "calls", leaving):
-            compiled[grid](*in_order(keywords))
+            compiled[grid](*as_objects(pool))
         else:
-            keywords.update(pointers)
-            run(*grid, current_stream(device), function, metadata, None, None, None, *in_order(keywords))
+            run(x, y, z, current_stream(device), function, metadata, None, None, None, *as_addresses(pool))
+        return compiled
 
     return launch
 

@@ -34,6 +34,8 @@ class Recipe:
             elif config is not None:
                 self._steps.append(([], config.all_kwargs(), config.pre_hook))
         self.derived_names = [name for heuristics, _, _ in self._steps for name, _ in heuristics]
+        # Whatever the program passes for these, something else reaches the kernel.
+        self.overridden = {*self._direct, *supplied, *self.derived_names}
 
     def complete(self, keywords: dict[str, Any], grid: Any) -> tuple[Grid, tuple[Plain, ...]]:
         """Runs the wrappers and their hooks on `keywords`. Gives the grid and the heuristics' values."""

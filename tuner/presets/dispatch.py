@@ -64,10 +64,10 @@ class Dispatcher:
         try:
             form, plans = self._forms[(*kwargs, *map(type, values))]
             key, pointers = form.key(values)
-            plan = plans[key, device := self._current_device()]
+            plan = plans[key, self._current_device()]
         except Exception:
             try:
-                form, pointers, device, plan = self._learn(args, grid, kwargs)
+                pointers, plan = self._learn(args, grid, kwargs)
             except Exception as error:
                 # No launch that Triton itself would take may fail here.
                 self._complain(self._kernel.__name__, f"its launch cannot be matched: {type(error).__name__}: {error}")
@@ -77,7 +77,7 @@ class Dispatcher:
                 # Triton refuses such a launch, in its own words.
                 return self._as_shipped(args, grid, kwargs)
         for route in plan.routes:
-            if (compiled := route.launch(form, values, pointers, grid, device)) is not None:
+            if (compiled := route.launch(values, pointers, grid)) is not None:
                 return compiled
         reason = plan.routes[0].reason if plan.routes else plan.reason
         plan.misses = plan.misses or self._tally.misses(self._kernel.__name__, plan.arguments, reason)
@@ -85,7 +85,7 @@ class Dispatcher:
         self._complain(self._kernel.__name__, reason)
         return self._as_shipped(args, grid, kwargs)
 
-    def _learn(self, args: tuple[Any, ...], grid: Any, kwargs: dict[str, Any]) -> tuple[Form, list[int], int, _Plan]:
+    def _learn(self, args: tuple[Any, ...], grid: Any, kwargs: dict[str, Any]) -> tuple[tuple[int, ...], _Plan]:
         values = (*args, *kwargs.values())
         with self._lock:
             if (shape := (*kwargs, *map(type, values))) not in self._forms:
@@ -103,12 +103,12 @@ class Dispatcher:
             )
             selection, description = self._selections[device], describe(stopped.launch())
             entries, reason = selection.entries_for(stopped, description)
-            routes = [Route(selection, entry, stopped, self._tally.uses(entry)) for entry in entries]
+            routes = [Route(selection, entry, stopped, form, device, self._tally.uses(entry)) for entry in entries]
             key, pointers = form.key(values)
             if len(plans) >= KEPT_KEYS:
                 plans.clear()
             plan = plans[key, device] = _Plan(routes, description["arguments"], reason)
-        return form, pointers, device, plan
+        return pointers, plan
 
     def _first_device(self) -> int:
         """Asking for the driver starts CUDA, and fails with no GPU."""

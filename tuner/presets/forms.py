@@ -1,7 +1,9 @@
 """Quick keys for launches. Two launches with one key have one description, and Triton specialises them alike."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Any
 
 import torch
@@ -12,12 +14,7 @@ from lowtune.launch.identity import name_of
 from lowtune.launch.match import ALIGNMENT, LARGEST_BUFFER
 from lowtune.lowering.internals import JITCallable, TensorWrapper
 
-_SIMPLE = (int, float, str, type(None), tl.dtype, torch.dtype, JITCallable)
-_TENSOR, _STORAGE = torch.Tensor, torch.UntypedStorage
-_pointer, _size, _stride, _storage = _TENSOR.data_ptr, _TENSOR.size, _TENSOR.stride, _TENSOR.untyped_storage
-_start, _length = _STORAGE.data_ptr, _STORAGE.nbytes
-_kind = operator.attrgetter("dtype", "is_cuda")
-_misalignment = (ALIGNMENT - 1).__and__
+SIMPLE = (int, float, str, type(None), tl.dtype, torch.dtype, JITCallable)
 
 
 class Form:
@@ -33,45 +30,45 @@ class Form:
             is_free = not is_fixed and params[name].do_not_specialize
             if isinstance(value, torch.Tensor):
                 tensors.append(position)
-            elif not isinstance(value, _SIMPLE) or (is_free and type(value) is int):
+            elif not isinstance(value, SIMPLE) or (is_free and type(value) is int):
                 self._others.append((position, is_fixed, is_free))
             elif is_fixed or not isinstance(value, float):
                 scalars.append(position)
         self.names, self.tensor_names = tuple(names), [names[position] for position in tensors]
-        self._tensors, self._scalars = _picker(tensors), _picker(scalars)
+        self._tensors, self._scalars = picker(tensors), picker(scalars)
+        # Gives the key, and the addresses of the tensors in `tensor_names`.
+        self.key = self._nested_key if self._others else _key_function(len(names), tuple(tensors), tuple(scalars))
 
-    def key(self, values: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int]]:
-        """Also gives the addresses of the tensors in `tensor_names`. The loops are left to C, for speed."""
-        tensors, scalars = self._tensors(values), self._scalars(values)
-        if self._others:
-            tensors, scalars = [*tensors], [*scalars]
-            for position, is_fixed, is_free in self._others:
-                _unpack(values[position], is_fixed, is_free, tensors, scalars)
-        pointers, storages = [*map(_pointer, tensors)], [*map(_storage, tensors)]
-        key = [
-            *scalars,
-            *map(_kind, tensors),
-            *map(_size, tensors),
-            *map(_stride, tensors),
-            *map(_misalignment, pointers),
-        ]
-        end = first = 0
-        for start, length, number in sorted(zip(map(_start, storages), map(_length, storages), range(len(pointers)))):  # noqa: B905
-            if length > LARGEST_BUFFER:
-                key.append((number,))
-            if start >= end:
-                first, end = number, start + length
-            elif length:
-                key.append((number, first, pointers[number] - pointers[first]))
-                end = max(end, start + length)
-        return tuple(key), pointers
+    def _nested_key(self, values: tuple[Any, ...]) -> tuple[Any, tuple[int, ...]]:
+        tensors, scalars = [*self._tensors(values)], [*self._scalars(values)]
+        for position, is_fixed, is_free in self._others:
+            _unpack(values[position], is_fixed, is_free, tensors, scalars)
+        count = len(tensors)
+        key, pointers = _key_function(count, tuple(range(count)), ())(tensors)
+        return (*scalars, key), pointers[: len(self.tensor_names)]
 
 
-def _picker(positions: Sequence[int]) -> Callable[[tuple[Any, ...]], Any]:
+def picker(positions: Sequence[int]) -> Callable[[tuple[Any, ...]], Any]:
     """`itemgetter` gives a tuple only for two or more positions, or for a slice."""
     if len(positions) > 1:
         return operator.itemgetter(*positions)
-    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+    return operator.itemgetter(slice(positions[0], positions[0] + 1 or None) if positions else slice(0))
+
+
+@functools.cache
+def _key_function(count: int, tensors: tuple[int, ...], scalars: tuple[int, ...]) -> Callable[..., Any]:
+    """Written out without loops, as Triton's own binder is: that takes a third of the time."""
+    lines, terms = [f"[{', '.join(f'v{n}' for n in range(count))}] = values"], [f"v{n}" for n in scalars]
+    for n in tensors:
+        lines += [f"p{n} = v{n}.data_ptr()", f"storage = v{n}.untyped_storage()"]
+        lines += [f"start{n} = storage.data_ptr()", f"size{n} = storage.nbytes()", f"end{n} = start{n} + size{n}"]
+        terms += [f"v{n}.dtype", f"v{n}.is_cuda", f"v{n}.shape", f"v{n}.stride()"]
+        terms += [f"p{n} % {ALIGNMENT}", f"size{n} > {LARGEST_BUFFER}"]
+    terms += [f"start{a} < end{b} and start{b} < end{a} and (p{b} - p{a},)" for a, b in combinations(tensors, 2)]
+    lines += [f"return ({''.join(f'{term}, ' for term in terms)}), ({''.join(f'p{n}, ' for n in tensors)})"]
+    scope: dict[str, Callable[..., Any]] = {}
+    exec("\n    ".join(["def key(values):", *lines]), scope)
+    return scope["key"]
 
 
 def _unpack(value: Any, is_fixed: bool, is_free: bool, tensors: list[Any], scalars: list[Any]) -> None:
@@ -92,4 +89,4 @@ def _unpack(value: Any, is_fixed: bool, is_free: bool, tensors: list[Any], scala
         # Only its width matters.
         scalars.append((-(2**31) <= value < 2**31, value < 2**63))
     elif is_fixed or not isinstance(value, float):
-        scalars.append(value if isinstance(value, _SIMPLE) else name_of(value))
+        scalars.append(value if isinstance(value, SIMPLE) else name_of(value))

@@ -10,10 +10,10 @@ from lowtune.capture.authors import config_values, surviving_configs
 from lowtune.launch.arguments import Grid
 from lowtune.launch.call import Call
 from lowtune.launch.intercept import Intercepted
-from lowtune.launch.recipe import A_TENSOR, Recipe
+from lowtune.launch.recipe import Recipe
 from lowtune.launch.settings import Plain
 from lowtune.lowering.internals import autotuner_key, direct_launcher
-from lowtune.presets.forms import Form
+from lowtune.presets.forms import SIMPLE, Form, picker
 from lowtune.presets.hooking import run_as_shipped
 from lowtune.presets.schema import Entry
 from lowtune.presets.selection import Selection
@@ -21,60 +21,66 @@ from lowtune.presets.tally import Count
 
 # Grids and heuristics' values, for launches whose arguments are all alike.
 KEPT_OUTCOMES = 256
-# A binary and the function that launches it, or the reason why there is none.
-Outcome = tuple[Any, Callable[..., Any]] | str
+# A function that launches, given the arguments and their addresses; or the reason why there is none.
+Outcome = Callable[[tuple[Any, ...]], Any] | str
 
 
 class Route:
     """It holds none of the launch's arguments, which would keep the program's tensors alive."""
 
-    def __init__(self, selection: Selection, entry: Entry, stopped: Intercepted, uses: Count) -> None:
+    def __init__(
+        self, selection: Selection, entry: Entry, stopped: Intercepted, form: Form, device: int, uses: Count
+    ) -> None:
         launch = stopped.launch()
-        self._selection, self._entry, self._uses, self._kernel = selection, entry, uses, launch.kernel
+        self._selection, self._entry, self._form, self._device, self._uses = selection, entry, form, device, uses
+        self._kernel, self._wrappers = launch.kernel, stopped.wrappers
         self._recipe = Recipe(launch.kernel, launch.layers, entry.settings_for_range)
         autotuners = surviving_configs(stopped)
         self._picks = [(each[0], config) for each, config in zip(autotuners, self._recipe.configs, strict=True)]
         self._own_picks = [_own_pick(survivors, entry) for _, survivors in autotuners]
-        self._wrappers = stopped.wrappers
-        self._given = [*launch.keywords]
         # A hook may move a tensor's data, and Triton checks a pointer that is not to GPU memory.
         is_on_gpu = all(getattr(value, "is_cuda", True) for value in launch.keywords.values())
         self._takes_addresses = is_on_gpu and not launch.has_hooks
         self._outcomes: dict[tuple[Grid, tuple[Plain, ...]], Outcome] = {}
+        # With no wrapper and a plain grid, there is nothing to evaluate.
+        self._by_grid: dict[tuple[int, ...], Callable[[tuple[Any, ...]], Any]] = {}
         self.reason = ""
 
-    def launch(self, form: Form, values: tuple[Any, ...], pointers: list[int], grid: Any, device: int) -> Any:
+    def launch(self, values: tuple[Any, ...], pointers: tuple[int, ...], grid: Any) -> Any:
         """The binary that ran, or None, with the `reason`."""
-        keywords = dict(zip(form.names, values))  # noqa: B905 - `strict` takes time
+        if type(grid) is tuple and (known := self._by_grid.get(grid)):
+            next(self._uses.steps)
+            return known(values + pointers)
+        keywords = dict(zip(self._form.names, values))  # noqa: B905 - `strict` takes time
         try:
             resolved = self._recipe.complete(keywords, grid)
         except Exception as error:
             self.reason = f"its grid, heuristics or hooks fail with the entry's settings: {type(error).__name__}"
             return None
-        outcome = self._outcomes.get(resolved) or self._prepare(keywords, *resolved)
+        outcome = self._outcomes.get(resolved) or self._prepare(keywords, grid, *resolved)
         if isinstance(outcome, str):
             self.reason = outcome
             return None
         for wrapper, config in self._picks:
             wrapper.best_config = config
         next(self._uses.steps)
-        outcome[1](resolved[0], device, keywords, zip(form.tensor_names, pointers) if self._takes_addresses else ())  # noqa: B905
-        return outcome[0]
+        return outcome((*values, *pointers, keywords))
 
-    def _prepare(self, keywords: dict[str, Any], grid: Grid, derived: tuple[Plain, ...]) -> Outcome:
+    def _prepare(self, keywords: dict[str, Any], written: Any, grid: Grid, derived: tuple[Plain, ...]) -> Outcome:
         recipe = self._recipe
         named = dict(zip(recipe.derived_names, derived, strict=True))
         call = Call(self._kernel, keywords, recipe.knobs, grid, recipe.configs, named, recipe.varying)
         outcome: Outcome = "its grid or its heuristics' values are not those that were checked"
         with self._selection.lock:
             if self._entry.match.allows(grid, named):
-                outcome = self._load(call)
+                outcome = self._load(call, written)
             if len(self._outcomes) >= KEPT_OUTCOMES:
                 self._outcomes.clear()
+                self._by_grid.clear()
             self._outcomes[grid, derived] = outcome
         return outcome
 
-    def _load(self, call: Call) -> Outcome:
+    def _load(self, call: Call, written_grid: Any) -> Outcome:
         try:
             variant = self._selection.variant(self._entry, call)
             compiled = run_as_shipped(variant.load, call)
@@ -84,16 +90,33 @@ class Route:
         self._settle_autotuners(call)
         kinds = type(self._kernel).__mro__
         has_own_run = any("run" in vars(kind) for kind in kinds[: kinds.index(triton.JITFunction)])
-        if not has_own_run and A_TENSOR not in call.derived.values():
-            return compiled, direct_launcher(compiled)
-        blank = replace(call, keywords={})
-        return compiled, lambda _grid, _device, keywords, _: run_as_shipped(
-            variant.run, replace(blank, keywords=keywords)
-        )
+        if has_own_run or not all(isinstance(call.keywords[name], SIMPLE) for name in call.derived):
+            blank = replace(call, keywords={})
+            return lambda pool: run_as_shipped(variant.run, replace(blank, keywords=pool[-1]))
+        launcher = direct_launcher(compiled, call.grid, self._device, *self._pickers(call))
+        if not self._wrappers and type(written_grid) is tuple and all(type(size) is int for size in written_grid):
+            self._by_grid[written_grid] = launcher
+        return launcher
+
+    def _pickers(self, call: Call) -> list[Callable[[tuple[Any, ...]], Any]]:
+        """They give the kernel's arguments in order: with tensors, and with addresses in their place."""
+        names, arguments = self._form.names, self._kernel.arg_names
+        passed = {name: place for place, name in enumerate(names) if name not in self._recipe.overridden}
+        addresses = {name: place for place, name in enumerate(self._form.tensor_names, len(names)) if name in passed}
+        supplied = [name for name in arguments if name not in passed]
+        constants = tuple(call.keywords[name] for name in supplied)
+        passed |= {name: place for place, name in enumerate(supplied, -len(supplied))}
+        tables = passed, passed | addresses if self._takes_addresses else passed
+        pickers = [picker([table[name] for name in arguments]) for table in tables]
+
+        def with_constants(pick: Callable[[tuple[Any, ...]], Any]) -> Callable[[tuple[Any, ...]], Any]:
+            return lambda pool: pick(pool + constants)
+
+        return [*map(with_constants, pickers)] if constants else pickers
 
     def _settle_autotuners(self, call: Call) -> None:
         """Leaves the author's autotuners as their own search would: a pick cached, and `reset_to_zero` done once."""
-        passed, picks = {name: call.keywords[name] for name in self._given}, iter(self._own_picks)
+        passed, picks = {name: call.keywords[name] for name in self._form.names}, iter(self._own_picks)
         for wrapper in self._wrappers:
             if not isinstance(wrapper, triton.runtime.Autotuner):
                 passed |= {name: call.keywords[name] for name in wrapper.values}
