@@ -13,17 +13,17 @@ Launched = namedtuple("Launched", ["binary", "grid", "arguments"])
 class RecordingDriver(AbsentDriver):
     def __init__(self):
         super().__init__(find_target("h100"))
-        self.launches, self.loaded, self.device = [], [], 0
+        self.launches, self.loaded, self.unloaded, self.device = [], [], [], 0
 
     def get_current_device(self):
         return self.device
 
     def load_binary(self, name, binary, shared, device):
         self.loaded.append(binary)
-        return object(), binary, 0, 0, 1024
+        return self, binary, 0, 0, 1024
 
     def unload_module(self, module):
-        pass
+        self.unloaded += [module] if module is self else []
 
     def launcher_cls(self, source, metadata):
         def launch(x, y, z, stream, binary, packed, described, entering, leaving, *arguments):

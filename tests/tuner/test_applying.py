@@ -22,7 +22,7 @@ from lowtune.launch.call import by_name
 from lowtune.launch.identity import source_hash
 from lowtune.launch.match import describe
 from lowtune.lowering.knobs.registry import custom_digests
-from lowtune.presets import applying
+from lowtune.presets import applying, building
 from lowtune.presets.forms import Form
 from lowtune.presets.store import compiler_versions
 from support.cli import NO_GPU
@@ -40,7 +40,11 @@ def driver(monkeypatch):
     monkeypatch.setattr(type(triton.runtime.driver), "active", recording)
     monkeypatch.setattr(gpu, "current_gpu", lambda: GPU)
     monkeypatch.setattr(applying, "_warned", set())
-    return recording
+    monkeypatch.setattr(building, "_kept", {})
+    yield recording
+    # Triton 3.9 unloads a binary through whichever driver is active when it is freed.
+    for binary in (each for each in gc.get_objects() if type(each) is triton.compiler.CompiledKernel):
+        binary.module = None if binary.module is recording else binary.module
 
 
 @pytest.fixture
@@ -94,6 +98,8 @@ def test_apply_undo_apply_and_other_kernels_are_untouched(driver, shift, preset)
         assert launch(shift) is stock and not is_tuned(stock)
     assert classes == [dict(vars(kind)) for kind in (triton.JITFunction, triton.runtime.Autotuner)]
     assert "run" not in vars(shift) | vars(other)
+    gc.collect()
+    assert len(driver.loaded) == 3 and not driver.unloaded
 
 
 def test_the_latest_presets_win_and_each_is_undone_alone(driver, shift, preset):
@@ -261,11 +267,49 @@ def test_profilers_see_the_launch_and_no_tensor_is_kept_alive(driver, shift, pre
         assert names == ["shift"] and reference() is None
 
 
-def test_torch_compile_is_not_passed_over_in_silence(driver, shift, preset):
-    with lowtune.apply(preset()), pytest.warns(lowtune.PresetWarning, match="torch.compile"):
-        from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
+def test_what_triton_or_an_autotuner_tells_apart_has_its_own_key():
+    @triton.jit(do_not_specialize=["sizes", "n"])
+    def kernel(sizes, n):
+        pass
 
-        kernel_side_table.add_kernel(shift)
+    def keys(*launches, keyed=()):
+        return len({Form(kernel, kernel.arg_names, each, keyed).key(each)[0] for each in launches})
+
+    assert keys(((1,), 5), ((5,), 5), ((16,), 5), ((7,), 5)) == 3
+    assert (keys(((), 5), ((), 6)), keys(((), 5), ((), 2**31)), keys(((), 5), ((), 6), keyed=["n"])) == (1, 2, 2)
+
+
+def test_a_late_pre_run_hook_runs(driver, shift, preset):
+    calls = []
+    with lowtune.apply(preset()):
+        launch(shift)
+        shift.add_pre_run_hook(lambda *_, **__: calls.append(1))
+        assert is_tuned(launch(shift)) and calls
+
+
+def test_a_configs_hook_comes_after_reset_to_zero(driver, shift, preset):
+    configs = [triton.Config({"BLOCK": size}, pre_hook=lambda args: args["Y"].fill_(7)) for size in (256, 512)]
+    with lowtune.apply(preset({}, entry={"constexprs": {"BLOCK": 512}})):
+        launch(triton.autotune(configs, ["n"], reset_to_zero=["Y"])(shift))
+    assert driver.launches[-1].arguments[1][0] == 7
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_torch_compile_traces_the_kernel_and_is_not_passed_over_in_silence(driver, shift, preset, monkeypatch, has_run):
+    monkeypatch.setattr("torch.utils._triton.has_triton", lambda *_, **__: True)
+    kernel = triton.heuristics({"BLOCK": lambda _: 512})(shift)
+
+    def shifted(x, y):
+        kernel[(2,)](x, y, 1024, 0.5)
+        return y + 1
+
+    path = preset({}, {"heuristics": {"BLOCK": 512}})
+    with lowtune.apply(path), warnings.catch_warnings(record=True, action="always") as caught:
+        if has_run:
+            shifted(torch.ones(1024), torch.ones(1024))
+        torch.compiler.reset()
+        torch.compile(shifted, backend="eager", fullgraph=True)(torch.ones(1024), torch.ones(1024))
+    assert sum("inside torch.compile" in str(each.message) for each in caught) == 1
 
 
 PROGRAM = """

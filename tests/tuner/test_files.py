@@ -90,6 +90,8 @@ def test_a_bad_config_names_the_cause(tmp_path, content, message):
         ("grid: [4, 1, 1]", "grid: [4, 1]", "line 10: entries.0.match.grid"),
         ("grid: [4, 1, 1]", "grid: [8..4, 1, 1]", "line 10: .* runs backwards"),
         ("kind: measured", "kind: measured, kind: estimated", "line 12: .* given twice"),
+        ("N: 64", "N: 64...128", "line 9: .* neither a whole number nor a range"),
+        ("N: 64", "N: 'int8[8-64] strides [1]'", "'8-64' is neither"),
         ("evidence", "evidense", "line 8: entries.0: unknown key 'evidense'"),
         ("  evidence: {kind: measured, baseline_us: 10.0, best_us: 8.0}\n", "", "evidence: Field required"),
     ],
@@ -97,6 +99,13 @@ def test_a_bad_config_names_the_cause(tmp_path, content, message):
 def test_a_bad_preset_names_the_cause(tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
         preset_from(tmp_path, PRESET.replace(old, new).encode())
+
+
+def test_sizes_are_read_as_people_type_them(tmp_path):
+    typed = "{N: 8 .. 64, X: 'Int8[8..64,4]  strides [ 4,1 ] unaligned', F: Any Bool}"
+    (entry,) = preset_from(tmp_path, PRESET.replace("{N: 64, on: 3}", typed).encode()).entries
+    assert entry.match.arguments == {"N": "8..64", "X": "int8[8..64, 4] strides [4, 1] unaligned", "F": "any bool"}
+    assert entry.match.varying == ["N", "X", "grid"]
 
 
 def test_layers_override_in_order():

@@ -36,7 +36,7 @@ def cost(n, settings):
 
 
 class Scripted:
-    baseline, wrong_at = Baseline(100.0, {}), None
+    baseline, wrong_at, general_wrong_at = Baseline(100.0, {}), None, None
 
     def __init__(self, worker, subject, *_):
         self.worker, self.n = worker, subject.launch.keywords["n"]
@@ -50,7 +50,8 @@ class Scripted:
 
     def call(self, method, field=None, *_, **__):
         if method == "recheck" and VARYING in field:
-            assert field[VARYING] == "X,grid,n"
+            assert set(field[VARYING].split(",")) == {"X", "grid", "n"}
+            return "X differs" if self.n == self.general_wrong_at else None
         return [[100 * cost(self.n, each)] * 30 for each in field] if method == "race" else None
 
 
@@ -102,3 +103,6 @@ def test_verify_keeps_a_range_that_holds_and_drops_one_that_fails(home, monkeypa
     asked = request.Request.parse([str(home / "saved")], None, workers=1)
     assert verifying.verify(home / "out", asked, as_json=False) == 1
     assert entries(home).keys() == {1024, 2048, 4000, "8192..16384", 32768}
+    monkeypatch.setattr(Scripted, "general_wrong_at", 8192)
+    assert verifying.verify(home / "out", asked, as_json=False) == 1
+    assert {8192, 16384} < entries(home).keys() and "8192..16384" not in entries(home)

@@ -1,18 +1,23 @@
 """`lowtune verify`: a search whose only candidates are a preset's entries."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from lowtune.capture.store import Capture
+from lowtune.cli.output import warn
 from lowtune.cli.request import Request, output_folder
 from lowtune.cli.session import Session
 from lowtune.cli.subjects import Prepared, prepare
 from lowtune.device.tolerance import Strictness
+from lowtune.launch.settings import Settings
 from lowtune.lowering.errors import InputError
+from lowtune.presets.fitting import fits
 from lowtune.presets.schema import Entry, Preset
 from lowtune.presets.store import read_presets, update_preset
 from lowtune.scratch import scratch_folder
+from lowtune.search.loop import rejection
 from lowtune.search.space import Space, spelled
-from lowtune.search.subject import BASELINE_SECONDS
+from lowtune.search.subject import BASELINE_SECONDS, Subject
 from lowtune.search.tuning import Tuner, preset_of
 from lowtune.workers.crew import Crew
 
@@ -45,16 +50,30 @@ def verify(path: Path, request: Request, as_json: bool) -> int:
             result = session.tune(tuner, capture, prepared if isinstance(prepared, str) else _only(prepared, entries))
             were_measured = all(entry.evidence.kind == "measured" for entry in entries)
             failed = [trial.changes for trial in result.history if trial.status != "ok"]
-            has_failed |= were_measured and bool(failed)
-            if doomed := [
-                entry
-                for entry in entries
-                if entry.match.varying and any(each.items() <= entry.settings.items() for each in failed)
-            ]:
+            doomed = [entry for entry in entries if entry.match.varying and _has_failed(entry, failed)]
+            if result.history and not isinstance(prepared, str):
+                doomed += _wrong_ranges(entries, prepared[0], tuner)
+            has_failed |= were_measured and bool(failed or doomed)
+            if doomed:
                 # A range that fails at one size is not to be trusted at the others.
                 update_preset(preset_of(capture.manifest, result, []), out, doomed.__contains__)
         session.merge_ranges()
     return max(session.finish(as_json), has_failed)
+
+
+def _has_failed(entry: Entry, failed: Sequence[Settings]) -> bool:
+    return any(changes.items() <= entry.settings.items() for changes in failed)
+
+
+def _wrong_ranges(entries: list[Entry], subject: Subject, tuner: Tuner) -> list[Entry]:
+    """A range runs a binary that does not rely on its sizes, which is not the one that the trials ran."""
+    wrong = []
+    for entry in (entry for entry in entries if entry.match.varying and fits(subject.launch, entry)):
+        settings, seconds = subject.settings(entry.settings_for_range), tuner.config.compile_timeout
+        if (fault := tuner.device_for(subject).call("recheck", settings, extra_seconds=seconds)) is not None:
+            warn(f"an entry of {subject.name} for a range is dropped: {rejection(fault)[1]}")
+            wrong.append(entry)
+    return wrong
 
 
 def _entries(presets: list[Preset], capture: Capture, request: Request) -> list[Entry]:

@@ -10,7 +10,7 @@ import triton
 from triton.runtime.autotuner import Autotuner, Heuristics
 
 from lowtune.launch.call import Launch, by_name
-from lowtune.launch.wrappers import layers_of, unwrap
+from lowtune.launch.wrappers import layers_of, on_subclassing, unwrap
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def intercept(handler: Handler) -> None:
         _handler = handler
         for base in (triton.JITFunction, Autotuner, Heuristics):
             _wrap_run(base)
-            base.__init_subclass__ = classmethod(lambda subclass, **_: _wrap_run(subclass))
+            base.__init_subclass__ = on_subclassing(base, _wrap_run)
 
 
 def is_intercepted() -> bool:

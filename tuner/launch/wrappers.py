@@ -64,3 +64,13 @@ def layers_of(wrappers: Sequence[Any]) -> tuple[Layer, ...]:
         AutotuneLayer(wrapper.configs) if isinstance(wrapper, Autotuner) else HeuristicsLayer(wrapper.values)
         for wrapper in wrappers
     )
+
+
+def on_subclassing(base: Any, action: Callable[[Any], None]) -> Any:
+    """An `__init_subclass__` for the base class, which calls the action with each new subclass."""
+
+    def initialise(subclass: Any, /, **keywords: Any) -> None:
+        super(base, subclass).__init_subclass__(**keywords)
+        action(subclass)
+
+    return classmethod(initialise)

@@ -15,12 +15,15 @@ from lowtune.lowering.site import LaunchFacts
 from lowtune.lowering.targets import Target
 
 COMPILE_SECONDS = 900
+# Triton unloads a binary that nothing refers to, and a CUDA graph may replay it long after an undo.
+_kept: dict[tuple[int, str], Any] = {}
 
 
 class CarefulBuilder:
     """Like `lower`. It remembers failures, since every new size in a range would meet them again."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: int) -> None:
+        self._device = device
         self._failures: dict[str, str] = {}
 
     def __call__(
@@ -28,14 +31,19 @@ class CarefulBuilder:
     ) -> Any:
         if (key := repr(kernel)) not in self._failures:
             try:
-                with contextlib.suppress(NotCached):
-                    return lower(kernel, target, knobs, facts, only_cached=True)
-                _compile_elsewhere(kernel, target, knobs, facts)
-                return lower(kernel, target, knobs, facts)
+                compiled = _compile(kernel, target, knobs, facts)
+                return _kept.setdefault((self._device, compiled.hash), compiled)
             except Exception as error:
                 # Triton's failures share no base class.
                 self._failures[key] = str(error)
         raise LowtuneError(self._failures[key])
+
+
+def _compile(kernel: Specialization, target: Target, knobs: Mapping[str, KnobValue], facts: LaunchFacts) -> Any:
+    with contextlib.suppress(NotCached):
+        return lower(kernel, target, knobs, facts, only_cached=True)
+    _compile_elsewhere(kernel, target, knobs, facts)
+    return lower(kernel, target, knobs, facts)
 
 
 def _compile_elsewhere(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import triton
+from torch.compiler import is_dynamo_compiling
 
 from lowtune.launch import gpu
 from lowtune.launch.call import star_position
@@ -21,6 +22,7 @@ from lowtune.presets.tally import Count, Tally
 
 # A server may see sizes without end. Forgetting them costs a lookup, and no compilation.
 KEPT_KEYS = 4096
+_RUNTIME = triton.knobs.runtime
 
 
 @dataclass
@@ -58,13 +60,15 @@ class Dispatcher:
         return lambda *args, **kwargs: self._run(*args[:star], args[star:], **kwargs)
 
     def _run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return self._own_run(*args, grid=grid, warmup=warmup, **kwargs)
         if warmup or thread.is_inside:
             return self._as_shipped(args, grid, kwargs, warmup)
         values = (*args, *kwargs.values())
         try:
             form, plans = self._forms[(*kwargs, *map(type, values))]
             key, pointers = form.key(values)
-            plan = plans[key, self._current_device()]
+            plan = plans[key, self._current_device(), _RUNTIME.debug, not self._kernel.pre_run_hooks]
         except Exception:
             try:
                 pointers, plan = self._learn(args, grid, kwargs)
@@ -89,10 +93,12 @@ class Dispatcher:
         values = (*args, *kwargs.values())
         with self._lock:
             if (shape := (*kwargs, *map(type, values))) not in self._forms:
-                self._forms[shape] = Form(self._kernel, [*self._kernel.arg_names[: len(args)], *kwargs], values), {}
+                keyed = {name for wrapper in self._wrappers for name in getattr(wrapper, "keys", ())}
+                names = [*self._kernel.arg_names[: len(args)], *kwargs]
+                self._forms[shape] = Form(self._kernel, names, values, keyed), {}
             form, plans = self._forms[shape]
             if (device := self._current_device()) not in self._selections:
-                self._selections[device] = Selection(self._kernel, self._presets)
+                self._selections[device] = Selection(self._kernel, self._presets, device)
                 self._globals = watched_globals(self._kernel)
             stopped = Intercepted(
                 self._kernel,
@@ -107,7 +113,8 @@ class Dispatcher:
             key, pointers = form.key(values)
             if len(plans) >= KEPT_KEYS:
                 plans.clear()
-            plan = plans[key, device] = _Plan(routes, description["arguments"], reason)
+            plan = _Plan(routes, description["arguments"], reason)
+            plans[key, device, _RUNTIME.debug, not self._kernel.pre_run_hooks] = plan
         return pointers, plan
 
     def _first_device(self) -> int:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -20,14 +20,15 @@ SIMPLE = (int, float, str, type(None), tl.dtype, torch.dtype, JITCallable)
 class Form:
     """One way to call a kernel: which arguments are given, in which order, and of which types."""
 
-    def __init__(self, kernel: Any, names: Sequence[str], values: Sequence[Any]) -> None:
+    def __init__(self, kernel: Any, names: Sequence[str], values: Sequence[Any], keyed: Collection[str] = ()) -> None:
+        """`keyed` names the arguments by which the author's autotuners tell launches apart."""
         params = {param.name: param for param in kernel.params}
         tensors, scalars = [], []
         # The rest, each with whether it is a constexpr, and whether it is in `do_not_specialize`.
         self._others: list[tuple[int, bool, bool]] = []
         for position, (name, value) in enumerate(zip(names, values, strict=True)):
             is_fixed = name not in params or params[name].is_constexpr
-            is_free = not is_fixed and params[name].do_not_specialize
+            is_free = not is_fixed and params[name].do_not_specialize and name not in keyed
             if isinstance(value, torch.Tensor):
                 tensors.append(position)
             elif not isinstance(value, SIMPLE) or (is_free and type(value) is int):
@@ -78,6 +79,8 @@ def _unpack(value: Any, is_fixed: bool, is_free: bool, tensors: list[Any], scala
     elif isinstance(value, tuple):
         scalars.append(len(value))
         for member in value:
+            # Triton specialises a tuple's members whatever the author says.
+            scalars.append(type(member) is int and (member == 1, member % ALIGNMENT == 0))
             _unpack(member, is_fixed, is_free, tensors, scalars)
     elif isinstance(value, TensorDescriptor):
         scalars.append((tuple(value.shape), tuple(value.strides), tuple(value.block_shape), value.padding))

@@ -1,6 +1,7 @@
 """Puts dispatchers in the way of the kernels that have presets, and nothing in the way of the others."""
 
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from typing import Any
 
 import triton
 from triton.runtime.autotuner import Autotuner, Heuristics
+
+from lowtune.launch.wrappers import on_subclassing
 
 BASES = (triton.JITFunction, Autotuner, Heuristics)
 Run = Callable[..., Any]
@@ -34,7 +37,7 @@ class Hooks:
         self._known: dict[int, tuple[weakref.ref[Any], int]] = {}
         for base in BASES:
             self._patch_family(base)
-            self._patch(base, "__init_subclass__", classmethod(lambda subclass, **_: self._patch_family(subclass)))
+            self._patch(base, "__init_subclass__", on_subclassing(base, self._patch_family))
             self._patch(base, "__getstate__", lambda instance: self._state_for_copy(instance))
 
     def remove(self) -> None:
@@ -101,6 +104,8 @@ class _Run:
     def __get__(self, instance: Any, _owner: object = None) -> Any:
         if instance is None:
             return self._unbound
+        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            return functools.partial(self._original, instance)
         outermost = next(vars(kind)["run"] for kind in type(instance).__mro__ if "run" in vars(kind))
         if outermost is self and "run" not in vars(instance):
             return self._hooks.run_of(instance, self._original, is_outermost=True)

@@ -90,7 +90,8 @@ class Route:
         self._settle_autotuners(call)
         kinds = type(self._kernel).__mro__
         has_own_run = any("run" in vars(kind) for kind in kinds[: kinds.index(triton.JITFunction)])
-        if has_own_run or not all(isinstance(call.keywords[name], SIMPLE) for name in call.derived):
+        has_plain_values = all(isinstance(call.keywords[name], SIMPLE) for name in call.derived)
+        if has_own_run or self._kernel.pre_run_hooks or not has_plain_values:
             blank = replace(call, keywords={})
             return lambda pool: run_as_shipped(variant.run, replace(blank, keywords=pool[-1]))
         launcher = direct_launcher(compiled, call.grid, self._device, *self._pickers(call))
@@ -117,14 +118,18 @@ class Route:
     def _settle_autotuners(self, call: Call) -> None:
         """Leaves the author's autotuners as their own search would: a pick cached, and `reset_to_zero` done once."""
         passed, picks = {name: call.keywords[name] for name in self._form.names}, iter(self._own_picks)
+        configs = iter(call.configs)
         for wrapper in self._wrappers:
             if not isinstance(wrapper, triton.runtime.Autotuner):
                 passed |= {name: call.keywords[name] for name in wrapper.values}
                 continue
-            pick = next(picks)
+            pick, config = next(picks), next(configs)
             if len(wrapper.configs) > 1 and (key := autotuner_key(wrapper, passed)) not in wrapper.cache:
                 wrapper.cache[key] = pick
                 wrapper.pre_hook(dict(call.keywords), reset_only=True)
+                if config.pre_hook and (wrapper.reset_to_zero or wrapper.user_defined_pre_hook):
+                    # The config's hook has the last word.
+                    config.pre_hook(dict(call.keywords))
 
 
 def _own_pick(survivors: list[Any], entry: Entry) -> Any:

@@ -44,7 +44,8 @@ class Match:
     def varying(self) -> list[str]:
         """The names that have ranges of sizes."""
         ranged = [name for name, value in (self.arguments | self.heuristics).items() if sizes.has_range(value)]
-        return [*ranged, "grid"] if ranged or any(map(sizes.has_range, self.grid)) else []
+        is_range = ranged or any(map(sizes.has_range, self.grid)) or sizes.ANY_BOOL in self.heuristics.values()
+        return [*ranged, "grid"] if is_range else []
 
     def covers(self, description: dict[str, Any]) -> bool:
         """Whether the launch, or every launch in a range, has such arguments."""
@@ -152,14 +153,17 @@ def _unquoted(value: object) -> object:
     """`"64"` reads as `64`. A string that looks like a number is stored with quotes inside it."""
     if not isinstance(value, str):
         return value
-    sizes.check_ranges(value)
     if re.fullmatch(r"-?\d{1,20}", value):
         return int(value)
     return {"true": True, "false": False}.get(value.lower(), value)
 
 
+def _sized(value: object) -> object:
+    return _unquoted(sizes.normalised(value) if isinstance(value, str) else value)
+
+
 def _size(value: object) -> object:
-    if type(size := _unquoted(value)) is not int and not (isinstance(size, str) and sizes.RANGE.fullmatch(size)):
+    if type(size := _sized(value)) is not int and not (isinstance(size, str) and sizes.RANGE.fullmatch(size)):
         raise ValueError("must be a whole number, or a range such as 8..64")
     return size
 
@@ -185,12 +189,13 @@ _TEXT, _WHOLE, _NUMBER = core.str_schema(), core.int_schema(), core.float_schema
 _AS_TEXT, _FIGURE = _before(str, _TEXT), core.nullable_schema(_NUMBER)
 _SCALAR = core.union_schema([core.bool_schema(), _WHOLE, _NUMBER, _TEXT])
 _VALUES = _table(_before(_unquoted, core.nullable_schema(_SCALAR)))
+_SIZES = _table(_before(_sized, core.nullable_schema(_SCALAR)))
 _MATCH = _record(
     Match,
-    arguments=_VALUES,
+    arguments=_SIZES,
     options=_VALUES,
     overlap=core.list_schema(_table(_WHOLE)),
-    heuristics=_VALUES,
+    heuristics=_SIZES,
     grid=core.tuple_schema([_before(_size, core.union_schema([_WHOLE, _TEXT]))] * 3),
     environment=_table(_AS_TEXT),
     custom_knobs=_table(_AS_TEXT),
@@ -211,7 +216,7 @@ _SUPPORT = _record(
         reference=core.nullable_schema(_AS_TEXT),
     ),
     score=_FIGURE,
-    launches=_WHOLE,
+    launches=core.int_schema(ge=1),
 )
 _KNOBS = core.with_info_after_validator_function(_legal_knobs, _table(_SCALAR))
 SCHEMA = _record(

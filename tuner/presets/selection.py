@@ -25,8 +25,8 @@ NO_ENTRY = "no entry matches its arguments"
 
 
 class Selection:
-    def __init__(self, kernel: Any, presets: list[Preset]) -> None:
-        self._gpu = gpu.current_gpu()
+    def __init__(self, kernel: Any, presets: list[Preset], device: int) -> None:
+        self._gpu, self._device = gpu.current_gpu(), device
         usable, self._no_entry = _usable(kernel, presets, self._gpu)
         # Each entry with its precedence: a later preset's first, and then one for exact sizes.
         self._exact: dict[str, list[tuple[tuple[int, ...], Entry]]] = defaultdict(list)
@@ -54,7 +54,7 @@ class Selection:
         """One serves all of a range, since it is made without the facts that vary there."""
         assert self._gpu is not None
         if id(entry) not in self._variants:
-            self._variants[id(entry)] = Variant(call, find_target(self._gpu.arch), CarefulBuilder())
+            self._variants[id(entry)] = Variant(call, find_target(self._gpu.arch), CarefulBuilder(self._device))
         return self._variants[id(entry)]
 
 
@@ -78,8 +78,6 @@ def _usable(kernel: Any, presets: list[Preset], present: gpu.Gpu | None) -> tupl
 
 def _refusal(stopped: Intercepted, entry: Entry) -> str | None:
     launch = stopped.launch()
-    if launch.kernel.pre_run_hooks:
-        return "it has hooks from `add_pre_run_hook`"
     if name := _foreign_name(launch, entry):
         return f"its preset sets {name}, which is not one of its constexprs"
     if compiler_environment() != entry.match.environment:

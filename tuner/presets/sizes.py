@@ -16,13 +16,29 @@ Bounds = tuple[int, int]
 def has_range(value: Plain) -> bool:
     if not isinstance(value, str):
         return False
-    return value == ANY_BOOL or bool(RANGE.fullmatch(value) or (".." in value and _TENSOR.fullmatch(value)))
+    return bool(RANGE.fullmatch(value) or (".." in value and _TENSOR.fullmatch(value)))
 
 
-def check_ranges(value: str) -> None:
-    for low, high in split(value)[1]:
-        if low > high:
-            raise ValueError(f"the range {low}..{high} runs backwards")
+def normalised(text: str) -> str:
+    """Sizes as people type them, in the spelling that launches are described in. Raises `ValueError` for bad ones."""
+    if re.fullmatch(r"any (bool|int|float)", text.strip(), re.IGNORECASE):
+        return text.strip().lower()
+    if re.fullmatch(r"[-\d\s.]*\d[\s.]*\.\.[-\d\s.]*", text[:100]):
+        return _clean(text)
+    if tensor := re.fullmatch(r"(\w[\w.]*) ?\[([^][]*)\] *strides *\[([^][]*)\](.*)", text, re.IGNORECASE):
+        shape, strides = (
+            ", ".join(map(_clean, part.split(","))) if part.strip() else "" for part in tensor.group(2, 3)
+        )
+        return f"{tensor[1].lower()}[{shape}] strides [{strides}]{tensor[4]}"
+    return text
+
+
+def _clean(size: str) -> str:
+    if not (found := _SIZE.fullmatch("..".join(part.strip() for part in size.split("..")))):
+        raise ValueError(f"'{size.strip()[:40]}' is neither a whole number nor a range such as 8..64")
+    if found[2] and int(found[1]) > int(found[2]):
+        raise ValueError(f"the range {found[0]} runs backwards")
+    return found[0]
 
 
 def split(value: Plain) -> tuple[str, list[Bounds]]:
@@ -39,9 +55,7 @@ def covers(pattern: Plain, value: Plain) -> bool:
     if pattern == value and isinstance(pattern, bool) == isinstance(value, bool):
         return True
     if not has_range(pattern):
-        return False
-    if pattern == ANY_BOOL:
-        return isinstance(value, bool)
+        return pattern == ANY_BOOL and isinstance(value, bool)
     (form, outer), (other, inner) = split(pattern), split(value)
     return form == other and all(a <= c and d <= b for (a, b), (c, d) in zip(outer, inner, strict=True))
 
