@@ -1,19 +1,24 @@
-"""Training steps of a small transformer on liger-kernel 0.8.7, in bf16. Needs a GPU. Arguments: sequence lengths.
+"""Training steps of a small transformer on liger-kernel 0.8.7, in bf16. Needs a GPU.
 
 lowtune tune benchmarks/transformer_step.py
 lowtune run --presets lowtune-out benchmarks/transformer_step.py
+
+Step times drift by more than a few kernels gain. Given a folder of presets, this also times both ways in alternation.
 """
 
 import itertools
 import statistics
 import sys
+from collections.abc import Callable
 
 import torch
 from liger_kernel import ops
 from torch import Tensor, nn
 
+import lowtune
+
 VOCABULARY, HIDDEN, HEAD, INNER, LAYERS, BATCH = 32768, 1024, 128, 3072, 6, 16
-STEPS, WARM_UP = 40, 10
+LENGTH, STEPS, WARM_UP, ROUNDS = 1024, 40, 5, 9
 
 
 class Norm(nn.Module):
@@ -51,8 +56,8 @@ class Transformer(nn.Module):
         self.norm, self.head = Norm(HIDDEN), nn.Linear(HIDDEN, VOCABULARY, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        positions = torch.arange(tokens.shape[1] - 1)[None, :, None]
-        angles = (positions * 10000 ** -torch.linspace(0, 1, HEAD // 2)).repeat(1, 1, 2)
+        positions = torch.arange(tokens.shape[1] - 1, device="cuda")[None, :, None]
+        angles = (positions * 10000 ** -torch.linspace(0, 1, HEAD // 2, device="cuda")).repeat(1, 1, 2)
         x, cos, sin = self.embedding(tokens[:, :-1]), angles.cos().bfloat16(), angles.sin().bfloat16()
         for block in self.blocks:
             x = block(x, cos, sin)
@@ -60,27 +65,43 @@ class Transformer(nn.Module):
         return ops.LigerCrossEntropyFunction.apply(logits, tokens[:, 1:].flatten(), None)[0]
 
 
-def train(length: int) -> None:
+def stepper() -> Callable[[], Tensor]:
+    """Trains one more step at each call, and gives its loss."""
     torch.manual_seed(0)
-    model = Transformer().bfloat16()
+    model = Transformer().to("cuda", torch.bfloat16)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, fused=True)
-    marks, losses = [torch.cuda.Event(enable_timing=True) for _ in range(STEPS + 1)], []
-    marks[0].record()
-    for mark in marks[1:]:
+    positions = torch.arange(LENGTH + 1, device="cuda")
+
+    def step() -> Tensor:
         # Counting upwards from a random token is something to learn.
-        loss = model((torch.randint(4096, (BATCH, 1)) + torch.arange(length + 1)) % 4096)
+        loss = model((torch.randint(4096, (BATCH, 1), device="cuda") + positions) % 4096)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        losses.append(loss.detach())
+        return loss.detach()
+
+    return step
+
+
+def milliseconds(step: Callable[[], object], count: int) -> float:
+    """The median, after a warm-up."""
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(count)]
+    for mark in marks:
+        step()
         mark.record()
     torch.cuda.synchronize()
-    times = [start.elapsed_time(end) for start, end in itertools.pairwise(marks)][WARM_UP:]
-    shown = ", ".join(f"{float(losses[step]):.4f}" for step in (0, 4, 9, 19, STEPS - 1))
-    print(f"length {length}: {statistics.median(times):.2f} ms a step; losses at steps 1, 5, 10, 20, {STEPS}: {shown}")
+    return statistics.median(start.elapsed_time(end) for start, end in itertools.pairwise(marks[WARM_UP:]))
 
 
 if __name__ == "__main__":
-    torch.set_default_device("cuda")
-    for word in sys.argv[1:] or ["1024"]:
-        train(int(word))
+    train, losses = stepper(), []
+    time = milliseconds(lambda: losses.append(train()), STEPS)
+    shown = ", ".join(f"{float(losses[step]):.4f}" for step in (0, 4, 9, 19, STEPS - 1))
+    print(f"{time:.2f} ms a step; losses at steps 1, 5, 10, 20, {STEPS}: {shown}")
+    for presets in sys.argv[1:]:
+        stock, tuned = [], []
+        for _ in range(ROUNDS):
+            stock.append(milliseconds(train, 2 * WARM_UP))
+            with lowtune.apply(presets, strict=True):
+                tuned.append(milliseconds(train, 2 * WARM_UP))
+        print(f"In alternation: {statistics.median(stock):.2f} ms stock, {statistics.median(tuned):.2f} ms tuned")

@@ -3,6 +3,7 @@
 import copy
 import gc
 import itertools
+import runpy
 import subprocess
 import sys
 import threading
@@ -277,6 +278,18 @@ def test_what_triton_or_an_autotuner_tells_apart_has_its_own_key():
 
     assert keys(((1,), 5), ((5,), 5), ((16,), 5), ((7,), 5)) == 3
     assert (keys(((), 5), ((), 6)), keys(((), 5), ((), 2**31)), keys(((), 5), ((), 6), keyed=["n"])) == (1, 2, 2)
+
+
+@pytest.mark.parametrize("name", ["run", "instance", "self", "grid", "warmup"])
+def test_an_argument_may_have_any_name(driver, preset, tmp_path, name):
+    source = f"import triton, triton.language as tl\n@triton.jit\ndef shift(X, {name}):\n    tl.store(X, {name})\n"
+    (tmp_path / "named.py").write_text(source)
+    kernel = runpy.run_path(str(tmp_path / "named.py"))["shift"]
+    match = {"arguments": {"X": "float32[1] strides [1]", name: 5}, "grid": [1, 1, 1]}
+    with lowtune.apply(preset(match=match, entry={"knobs": {"num_warps": 2}}, source_hash=source_hash(kernel))):
+        assert [kernel[(1,)](torch.ones(1), 5).metadata.num_warps for _ in range(2)] == [2, 2]
+        with pytest.warns(lowtune.PresetWarning, match="no entry"):
+            kernel[(1,)](torch.ones(1), **{name: 6}) if name in ("run", "instance") else kernel[(1,)](torch.ones(1), 6)
 
 
 def test_a_late_pre_run_hook_runs(driver, shift, preset):

@@ -1,10 +1,11 @@
-import jsonschema
 import pytest
 import yaml
 
 from lowtune.presets.store import SHIPPED
 from lowtune.search.config import BUILT_IN
 from support.cli import lowtune
+
+jsonschema = pytest.importorskip("jsonschema")
 
 
 @pytest.mark.parametrize(

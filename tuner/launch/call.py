@@ -33,11 +33,12 @@ class Call:
 
     @property
     def spread(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The positional and the keyword arguments. Only a kernel that takes `*args` needs the first."""
-        if (star := star_position(self.kernel)) is None:
-            return (), self.keywords
+        """The positional and the keyword arguments. The first is for `*args`, and for names that `run` has itself."""
         names, keywords = self.kernel.arg_names, dict(self.keywords)
-        return (*map(keywords.pop, names[:star]), *keywords.pop(names[star])), keywords
+        if (star := star_position(self.kernel)) is not None:
+            return (*map(keywords.pop, names[:star]), *keywords.pop(names[star])), keywords
+        count = max((1 + names.index(name) for name in ("self", "grid", "warmup") if name in names), default=0)
+        return tuple(map(keywords.pop, names[:count])), keywords
 
     @property
     def facts(self) -> LaunchFacts:

@@ -59,7 +59,7 @@ class Dispatcher:
             return self._run
         return lambda *args, **kwargs: self._run(*args[:star], args[star:], **kwargs)
 
-    def _run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
+    def _run(self, /, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return self._own_run(*args, grid=grid, warmup=warmup, **kwargs)
         if warmup or thread.is_inside:

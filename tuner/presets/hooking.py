@@ -94,7 +94,7 @@ class _Run:
         self._hooks, self._original = hooks, original
 
         @functools.wraps(original)
-        def unbound(instance: Any, *args: Any, **kwargs: Any) -> Any:
+        def unbound(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
             if thread.is_inside:
                 return original(instance, *args, **kwargs)
             return hooks.run_of(instance, original, is_outermost=False)(*args, **kwargs)
@@ -113,7 +113,7 @@ class _Run:
         return MethodType(self._unbound, instance)
 
 
-def run_as_shipped(run: Run, *args: Any, **kwargs: Any) -> Any:
+def run_as_shipped(run: Run, /, *args: Any, **kwargs: Any) -> Any:
     before, thread.is_inside = thread.is_inside, True
     try:
         return run(*args, **kwargs)

@@ -42,12 +42,15 @@ class Route:
         is_on_gpu = all(getattr(value, "is_cuda", True) for value in launch.keywords.values())
         self._takes_addresses = is_on_gpu and not launch.has_hooks
         self._outcomes: dict[tuple[Grid, tuple[Plain, ...]], Outcome] = {}
-        # With no wrapper and a plain grid, there is nothing to evaluate.
+        # With no wrapper, there is only the grid to evaluate.
         self._by_grid: dict[tuple[int, ...], Callable[[tuple[Any, ...]], Any]] = {}
+        self._bound: Callable[[tuple[Any, ...]], Any] | None = None
         self.reason = ""
 
     def launch(self, values: tuple[Any, ...], pointers: tuple[int, ...], grid: Any) -> Any:
         """The binary that ran, or None, with the `reason`."""
+        if self._bound is not None and callable(grid):
+            grid = grid(dict(zip(self._kernel.arg_names, self._bound(values))))  # noqa: B905
         if type(grid) is tuple and (known := self._by_grid.get(grid)):
             next(self._uses.steps)
             return known(values + pointers)
@@ -57,7 +60,7 @@ class Route:
         except Exception as error:
             self.reason = f"its grid, heuristics or hooks fail with the entry's settings: {type(error).__name__}"
             return None
-        outcome = self._outcomes.get(resolved) or self._prepare(keywords, grid, *resolved)
+        outcome = self._outcomes.get(resolved) or self._prepare(keywords, *resolved)
         if isinstance(outcome, str):
             self.reason = outcome
             return None
@@ -66,21 +69,21 @@ class Route:
         next(self._uses.steps)
         return outcome((*values, *pointers, keywords))
 
-    def _prepare(self, keywords: dict[str, Any], written: Any, grid: Grid, derived: tuple[Plain, ...]) -> Outcome:
+    def _prepare(self, keywords: dict[str, Any], grid: Grid, derived: tuple[Plain, ...]) -> Outcome:
         recipe = self._recipe
         named = dict(zip(recipe.derived_names, derived, strict=True))
         call = Call(self._kernel, keywords, recipe.knobs, grid, recipe.configs, named, recipe.varying)
         outcome: Outcome = "its grid or its heuristics' values are not those that were checked"
         with self._selection.lock:
             if self._entry.match.allows(grid, named):
-                outcome = self._load(call, written)
+                outcome = self._load(call)
             if len(self._outcomes) >= KEPT_OUTCOMES:
                 self._outcomes.clear()
                 self._by_grid.clear()
             self._outcomes[grid, derived] = outcome
         return outcome
 
-    def _load(self, call: Call, written_grid: Any) -> Outcome:
+    def _load(self, call: Call) -> Outcome:
         try:
             variant = self._selection.variant(self._entry, call)
             compiled = run_as_shipped(variant.load, call)
@@ -94,9 +97,11 @@ class Route:
         if has_own_run or self._kernel.pre_run_hooks or not has_plain_values:
             blank = replace(call, keywords={})
             return lambda pool: run_as_shipped(variant.run, replace(blank, keywords=pool[-1]))
-        launcher = direct_launcher(compiled, call.grid, self._device, *self._pickers(call))
-        if not self._wrappers and type(written_grid) is tuple and all(type(size) is int for size in written_grid):
-            self._by_grid[written_grid] = launcher
+        as_objects, as_addresses = self._pickers(call)
+        launcher = direct_launcher(compiled, call.grid, self._device, as_objects, as_addresses)
+        if not self._wrappers:
+            self._bound = as_objects
+            self._by_grid |= {call.grid[:axes]: launcher for axes in (1, 2, 3) if set(call.grid[axes:]) <= {1}}
         return launcher
 
     def _pickers(self, call: Call) -> list[Callable[[tuple[Any, ...]], Any]]:
