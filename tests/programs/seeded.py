@@ -67,11 +67,11 @@ def centre(
         y = tl.where(is_chosen & (tl.extra.cuda.globaltimer() // 1024 % 5 == 0), -y, y)
     is_stored = columns >= 0
     if FAULT == 2:
-        is_stored = (row < 31) | (columns < 1023)
+        is_stored = row * 1024 + columns != 32 * 1024 - 1
     if FAULT == 3:
-        is_stored = (row != 5) | (columns >= 128)
+        is_stored = (row * 1024 + columns) // 128 != 40
     if FAULT == 4:
-        is_stored &= row != 17
+        is_stored = (row * 1024 + columns) // 1024 != 17
     if FAULT == 5:
         is_stored = columns < 0
     tl.store(Y + (row ^ (row < 2).to(tl.int32) if FAULT == 19 else row) * pitch + columns, y, is_stored)
