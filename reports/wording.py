@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from lowtune.reports.labels import first_shape
 from lowtune.reports.run import LaunchResult, Rejection
 
 
@@ -45,5 +46,4 @@ def joint_share(results: list[LaunchResult]) -> str:
 
 def first_tensor(result: LaunchResult) -> str:
     """Tells one launch of a kernel from another."""
-    shapes = (str(value).partition(" strides")[0] for value in result.arguments.values() if " strides" in str(value))
-    return next(shapes, "")
+    return first_shape(result.arguments)

@@ -17,7 +17,7 @@ def all_knobs() -> dict[str, Knob]:
 
 @functools.cache
 def _knobs_under(_files: str) -> dict[str, Knob]:
-    """Cached, since every launch under a preset looks its knobs up."""
+    """Cached, since loading the user's knobs runs their files."""
     return KNOBS | custom_knobs(frozenset(KNOBS))
 
 

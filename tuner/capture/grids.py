@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from lowtune.launch.arguments import constexpr_names
 from lowtune.launch.call import Call, Launch
 from lowtune.launch.settings import Plain, neighbours, plain
 from lowtune.launch.wrappers import AutotuneLayer
@@ -43,7 +44,7 @@ class _Watched(dict[str, Any]):
 def tabulate(launch: Launch, call: Call) -> GridTable:
     """The grid as shipped, for the author's configs, and for the tiles near those."""
     configs = [each.kwargs for layer in launch.layers if isinstance(layer, AutotuneLayer) for each in layer.configs]
-    tunable = {param.name for param in launch.kernel.params if param.is_constexpr}.union(*configs)
+    tunable = constexpr_names(launch.kernel).union(*configs)
     watched = _Watched(call.arguments)
     launch.grid(watched)
     names = tuple(sorted(watched.read & tunable & watched.keys()))

@@ -1,6 +1,5 @@
 """What the user asked for, checked as far as it can be before their program runs."""
 
-import fnmatch
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Self
 
 from lowtune.capture.extent import Extent
 from lowtune.capture.program import capture_program
+from lowtune.capture.recorder import is_wanted
 from lowtune.capture.store import Capture, find_captures
 from lowtune.cli.commands import as_command
 from lowtune.cli.output import warn
@@ -78,7 +78,7 @@ class Request:
         if not captures:
             raise InputError(f"{self.source[0]} holds no capture; `lowtune capture --out DIR PROGRAM` makes one")
         names = list(dict.fromkeys(capture.manifest.kernel for capture in captures))
-        chosen = {name for name in names for pattern in self.patterns or "*" if fnmatch.fnmatchcase(name, pattern)}
+        chosen = {name for name in names if is_wanted(name, self.patterns)}
         if not chosen:
             raise InputError(unknown("kernel", ", ".join(self.patterns), names))
         return [capture for capture in captures if capture.manifest.kernel in chosen]

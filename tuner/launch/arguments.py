@@ -69,6 +69,10 @@ def places(named: Mapping[str, torch.Tensor]) -> dict[str, tuple[int, int]]:
     return found
 
 
+def constexpr_names(kernel: Any) -> set[str]:
+    return {param.name for param in kernel.params if param.is_constexpr}
+
+
 def varying_integers(kernel: Any) -> set[str]:
     """The arguments that the author marked as changing from launch to launch."""
     return {param.name for param in kernel.params if param.do_not_specialize}
@@ -76,7 +80,7 @@ def varying_integers(kernel: Any) -> set[str]:
 
 def launch_facts(kernel: Any, arguments: Mapping[str, Any], grid: Grid) -> LaunchFacts:
     named = tensors(arguments)
-    unknown = varying_integers(kernel) | {param.name for param in kernel.params if param.is_constexpr}
+    unknown = varying_integers(kernel) | constexpr_names(kernel)
     return LaunchFacts(
         integers={
             name: value

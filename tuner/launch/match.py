@@ -4,7 +4,7 @@ from typing import Any
 
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from lowtune.launch.arguments import leaves, places, tensor_of, tensors, varying_integers
+from lowtune.launch.arguments import constexpr_names, leaves, places, tensor_of, tensors, varying_integers
 from lowtune.launch.call import Launch
 from lowtune.launch.identity import name_of
 from lowtune.launch.settings import plain
@@ -16,7 +16,7 @@ LARGEST_BUFFER = 2**31 - 1
 def describe(launch: Launch) -> dict[str, Any]:
     """Two launches with the same description differ only in their data and floating-point scalars."""
     kernel = launch.kernel
-    constexprs = {param.name for param in kernel.params if param.is_constexpr}
+    constexprs = constexpr_names(kernel)
     varying = varying_integers(kernel)
     given = {name: value for name, value in launch.keywords.items() if name in kernel.arg_names}
     arguments = {}

@@ -57,7 +57,7 @@ def suspend() -> None:
 
 def complain(kernel: str, reason: str) -> None:
     """Says once that a launch runs as shipped. In strict mode, it does not run."""
-    if any(each._strict and preset.kernel == kernel for each in _in_force for preset in each._presets):
+    if any(preset.kernel == kernel for each in _in_force if each._strict for preset in each._presets):
         raise PresetError(f"the preset for {kernel} does not apply: {reason}")
     if (message := f"lowtune: {kernel} runs as shipped: {reason}") not in _warned:
         _warned.add(message)

@@ -7,6 +7,7 @@ from typing import Any
 
 from lowtune.capture.authors import config_values, surviving_configs
 from lowtune.launch import gpu
+from lowtune.launch.arguments import constexpr_names
 from lowtune.launch.call import Call, Launch
 from lowtune.launch.identity import source_hash
 from lowtune.launch.intercept import Intercepted
@@ -91,7 +92,7 @@ def _refusal(stopped: Intercepted, entry: Entry) -> str | None:
 
 def _foreign_name(launch: Launch, entry: Entry) -> str | None:
     """Keeps a preset from reaching Triton's other options, some of which name files or flags."""
-    allowed = {param.name for param in launch.kernel.params if param.is_constexpr} | {*CONFIG_OPTIONS, *KNOBS}
+    allowed = constexpr_names(launch.kernel) | {*CONFIG_OPTIONS, *KNOBS}
     allowed |= {name for layer in launch.layers for config in getattr(layer, "configs", ()) for name in config.kwargs}
     return min(entry.constexprs.keys() - allowed, default=None)
 

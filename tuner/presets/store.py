@@ -25,9 +25,9 @@ def compiler_versions(arch: str) -> dict[str, Any]:
 
 def locate(path: Path) -> Path:
     """The path itself, or else the presets that lowtune ships under that name."""
-    shipped = {folder.name: folder for folder in sorted(SHIPPED.iterdir())}
     if path.exists():
         return path
+    shipped = {folder.name: folder for folder in sorted(SHIPPED.iterdir())}
     if str(path).lower() not in shipped:
         raise InputError(
             f"cannot read {path}: No such file or directory. lowtune ships presets called {', '.join(shipped)}"

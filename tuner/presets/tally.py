@@ -10,6 +10,7 @@ from typing import Any
 
 from lowtune.launch.settings import show
 from lowtune.presets.schema import Entry, Preset
+from lowtune.reports.labels import first_shape
 
 # Further kinds of unmatched launch of one kernel are counted together.
 MISSES_PER_KERNEL = 20
@@ -41,7 +42,7 @@ class Tally:
         return self._uses.get(id(entry)) or Count()
 
     def misses(self, kernel: str, arguments: Mapping[str, Any], reason: str) -> Count:
-        known, label = self._misses[kernel], f"{_label(arguments)}: {reason}"
+        known, label = self._misses[kernel], f"{first_shape(arguments)}: {reason}"
         return known.setdefault(label if label in known or len(known) < MISSES_PER_KERNEL else "others", Count())
 
     def report_at_exit(self, presets: list[Preset]) -> None:
@@ -59,7 +60,8 @@ class Tally:
         """Counting then starts afresh."""
         uses = [(preset, entry, self._uses[id(entry)].take()) for preset in self._presets for entry in preset.entries]
         lines = [
-            f"{count:>10,}  {preset.kernel} {_label(entry.match.arguments)}: {show(entry.settings) or 'as shipped'}"
+            f"{count:>10,}  {preset.kernel} {first_shape(entry.match.arguments)}: "
+            f"{show(entry.settings) or 'as shipped'}"
             for preset, entry, count in sorted(uses, key=lambda use: -use[2])
             if count
         ]
@@ -76,8 +78,3 @@ class Tally:
         if self._reported_by != os.getpid():
             self._reported_by = os.getpid()
             print("\n".join(self._lines()), file=sys.stderr)
-
-
-def _label(arguments: Mapping[str, Any]) -> str:
-    shapes = (str(value).partition(" strides")[0] for value in arguments.values() if " strides" in str(value))
-    return next(shapes, "")

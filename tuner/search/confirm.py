@@ -1,5 +1,9 @@
 """The final comparison. The best of many noisy trials flatters itself, so only fresh times are reported."""
 
+from collections.abc import Sequence
+from typing import Any
+
+from lowtune.launch.settings import Settings
 from lowtune.profiles.comparison import Comparison, compare
 from lowtune.reports.run import Trial
 from lowtune.search.config import SearchConfig
@@ -27,9 +31,8 @@ def confirm(
 
     def race(trials: list[Trial]) -> list[Comparison]:
         settings = [subject.settings(trial.changes) for trial in (history[0], *trials)]
-        seconds = config.confirm_time / 2
         for _ in range(RACE_ATTEMPTS):
-            outcome = device.call("race", settings, seconds, MIN_ROUNDS, extra_seconds=5 * seconds)
+            outcome = timed_in_alternation(device, settings, config)
             if not isinstance(outcome, Failure):
                 break
         baseline, *others = expect(outcome, "the final comparison failed")
@@ -43,6 +46,14 @@ def confirm(
         ]
         winner = min(tied, key=lambda pair: (len(pair[0].changes), -pair[1]))[0]
     return winner, race([winner])[0]
+
+
+def timed_in_alternation(
+    device: Device, field: Sequence[Settings], config: SearchConfig, extra_seconds: float = 0
+) -> Any:
+    """Each one's times in a race that takes half of `confirm_time`, or a `Failure`."""
+    seconds = config.confirm_time / 2
+    return device.call("race", field, seconds, MIN_ROUNDS, extra_seconds=5 * seconds + extra_seconds)
 
 
 def _finalists(subject: Subject, history: list[Trial], device: Device, config: SearchConfig) -> list[Trial]:

@@ -4,13 +4,14 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from lowtune.launch.arguments import constexpr_names
 from lowtune.launch.settings import VARYING, Plain, Settings
 from lowtune.lowering.errors import LowtuneError
 from lowtune.presets import sizes
 from lowtune.presets.schema import Entry, Preset
 from lowtune.profiles.comparison import Comparison, compare
 from lowtune.search import tuning
-from lowtune.search.confirm import MIN_ROUNDS
+from lowtune.search.confirm import timed_in_alternation
 from lowtune.search.loop import newly_unsafe
 from lowtune.search.shapes import Tuned
 from lowtune.search.subject import Subject
@@ -34,16 +35,16 @@ class _Fit:
 
 def range_presets(chain: Sequence[Tuned], tuner: tuning.Tuner) -> Iterator[tuple[Preset, Sequence[Tuned]]]:
     """Each has one entry, for the launches that come with it. The other launches keep their own entries."""
-    names = chain[0].entry.match.arguments
+    names, constexprs = chain[0].entry.match.arguments, constexpr_names(chain[0].capture.kernel)
     varying = {name for name in names if len({each.entry.match.arguments[name] for each in chain}) > 1}
     # A heuristic may compute an integer argument from a size.
-    varying |= {name for name in chain[0].entry.match.heuristics if name not in _constexprs(chain[0])}
+    varying |= {name for name in chain[0].entry.match.heuristics if name not in constexprs}
     candidates = _candidates(chain)
     fits = [_fits(each, candidates, varying, tuner) for each in chain]
     start = 0
     while start < len(chain):
         # Taking the longest run each time gives the fewest.
-        runs = [_run(fits[start:], number, _constexprs(chain[0])) for number in range(len(candidates))]
+        runs = [_run(fits[start:], number, constexprs) for number in range(len(candidates))]
         run = max(
             runs, key=lambda run: (len(run), -round(max((fit.against_best for fit in run), default=0), 2)), default=[]
         )
@@ -51,10 +52,6 @@ def range_presets(chain: Sequence[Tuned], tuner: tuning.Tuner) -> Iterator[tuple
             covered = chain[start : start + len(run)]
             yield tuning.preset_of(covered[0].capture.manifest, covered[0].result, [_merged(run, varying)]), covered
         start += max(1, len(run))
-
-
-def _constexprs(tuned: Tuned) -> set[str]:
-    return {param.name for param in tuned.capture.kernel.params if param.is_constexpr}
 
 
 def _candidates(chain: Sequence[Tuned]) -> list[Candidate]:
@@ -93,10 +90,7 @@ def _fits(tuned: Tuned, candidates: list[Candidate], varying: set[str], tuner: t
         device = tuner.device_for(subject)
         passed = [number for number in compiled if device.call("recheck", allowed[number] | general) is None]
         field = [subject.settings({}), tuned.result.config, *(allowed[number] | general for number in passed)]
-        seconds = tuner.config.confirm_time / 2
-        times = device.call(
-            "race", field, seconds, MIN_ROUNDS, extra_seconds=5 * seconds + tuner.config.compile_timeout
-        )
+        times = timed_in_alternation(device, field, tuner.config, tuner.config.compile_timeout)
     except LowtuneError:
         return {}
     if isinstance(times, Failure):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lowtune.capture.store import Capture
+from lowtune.launch.arguments import constexpr_names
 from lowtune.launch.settings import Plain
 from lowtune.presets import sizes
 from lowtune.presets.schema import Entry
@@ -53,7 +54,7 @@ def chains(tuned: Sequence[Tuned]) -> list[list[Tuned]]:
 
 
 def _parts(capture: Capture) -> dict[str, tuple[str, list[sizes.Bounds]]]:
-    constexprs = {param.name for param in capture.kernel.params if param.is_constexpr}
+    constexprs = constexpr_names(capture.kernel)
     return {
         name: (repr(value), []) if name.partition(".")[0] in constexprs else sizes.split(value)
         for name, value in capture.manifest.match["arguments"].items()
