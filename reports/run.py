@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, field_validator
 
+from lowtune.profiles.records import Counters, Roofline, Telemetry
+from lowtune.reports.anatomy import Anatomy
+
 FORMAT = 1
 Plain = bool | int | float | str | None
 Status = Literal["ok", "wrong", "refused", "too_large", "compile_error", "compile_timeout", "run_error", "run_timeout"]
@@ -57,14 +60,37 @@ class Trial(BaseModel):
     seconds: float
     changes: dict[str, Plain]
     status: Status
-    # Time, or estimate, as a share of the baseline's.
+    # Time, energy or estimate, as a share of the baseline's.
     cost: float | None = None
+    # Where the cost is energy: the time, as a share of the baseline's.
+    time: float | None = None
     message: str = ""
     finding: Finding | None = None
     registers: int | None = None
     spill_bytes: int | None = None
     shared_bytes: int | None = None
     occupancy: float | None = None
+
+
+class Worth(BaseModel):
+    """The winner, measured against itself with one setting turned back."""
+
+    setting: str
+    value: Plain
+    shipped: Plain
+    # The cost without it, as a multiple of the cost with it. None where the rest does not work without it.
+    factor: float | None = None
+    interval: tuple[float, float] | None = None
+    # It was worth nothing, and is not in the preset.
+    is_dropped: bool = False
+
+
+class Side(BaseModel):
+    """The kernel as shipped, or as tuned."""
+
+    anatomy: Anatomy | None = None
+    counters: Counters | None = None
+    joules: float | None = None
 
 
 class LaunchResult(BaseModel):
@@ -80,6 +106,20 @@ class LaunchResult(BaseModel):
     speedup: float | None = None
     interval: tuple[float, float] | None = None
     score: float | None = None
+    # What the trials' costs, and the verdict, are about.
+    objective: Literal["time", "energy"] = "time"
+    # The baseline's joules as a multiple of the winner's, where the objective is energy.
+    energy_gain: float | None = None
+    energy_interval: tuple[float, float] | None = None
+    stock: Side = Side()
+    tuned: Side = Side()
+    worth: list[Worth] = []
+    roofline: Roofline | None = None
+    # The search ended before its budget, since the kernel ran at the hardware's limit.
+    stopped_at_limit: bool = False
+    telemetry: Telemetry | None = None
+    # What could not be profiled, each with its cure.
+    notices: list[str] = []
     tolerance: dict[str, float] = {}
     # The user's `exact`, `rtol`, `atol` and `reference`, where given.
     check: dict[str, Plain] = {}
@@ -110,4 +150,6 @@ class Run(BaseModel):
     format: int = FORMAT
     triton: str
     source: str
+    # The command that applies this run's presets, or that verifies its shortlists.
+    next_command: str = ""
     launches: list[LaunchResult]

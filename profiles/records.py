@@ -1,0 +1,81 @@
+"""What is known about a binary on hardware, in one vocabulary for both vendors. None stands for "not known"."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class Counters(BaseModel):
+    """One dispatch, as a vendor's profiler saw it. Rates and uses are shares of 1."""
+
+    kernel: str
+    dispatch: int | None = None
+    profiler: str
+    # Under the profiler, which serialises and replays launches. Never compared with lowtune's own times.
+    time_us: float | None = None
+    # Beyond the L2 cache.
+    bytes_read: int | None = None
+    bytes_written: int | None = None
+    l2_hit_rate: float | None = None
+    # Extra passes over the banks of shared memory, in all and for each pass that was needed.
+    bank_conflicts: int | None = None
+    bank_conflict_rate: float | None = None
+    matrix_use: float | None = None
+    occupancy: float | None = None
+    # The main causes, each with its share of the warps' time, largest first.
+    stalls: dict[str, float] = {}
+
+
+class Telemetry(BaseModel):
+    """The card while a measurement ran."""
+
+    clock_mhz: float | None = None
+    max_clock_mhz: float | None = None
+    memory_clock_mhz: float | None = None
+    power_watts: float | None = None
+    power_limit_watts: float | None = None
+    temperature_c: float | None = None
+    # Why the card held its clocks down: power, temperature, ...
+    throttling: list[str] = []
+    other_processes: int | None = None
+
+
+class Work(BaseModel):
+    """The least that one launch has to do."""
+
+    bytes_read: int
+    bytes_written: int
+    # By unit and type: "matrix fp16", "vector fp32", ...
+    operations: dict[str, float] = {}
+    basis: Literal["IR", "counters"] = "IR"
+    # False where some of the work could not be counted, so that the figures are only lower bounds.
+    is_complete: bool = True
+
+
+class Roofline(BaseModel):
+    work: Work
+    # Bytes and operations a second. The latter is for this kernel's mix of operations.
+    bandwidth: float
+    compute: float | None = None
+    ceilings: Literal["measured", "data sheet"]
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.work.bytes_read + self.work.bytes_written
+
+    @property
+    def operations(self) -> float:
+        return sum(self.work.operations.values())
+
+    @property
+    def floors_us(self) -> dict[str, float]:
+        compute = self.operations / self.compute if self.compute else 0
+        return {"memory": 1e6 * self.bytes_moved / self.bandwidth, "compute": 1e6 * compute}
+
+    @property
+    def limit(self) -> str:
+        return max(self.floors_us, key=self.floors_us.__getitem__)
+
+    def reached(self, time_us: float) -> float:
+        """The share of the limit at which a launch of this time runs."""
+        return self.floors_us[self.limit] / time_us
