@@ -4,6 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+# From this share of a measured limit on, the least gain worth reporting is about all that is left.
+AT_LIMIT = 0.95
+
 
 class Counters(BaseModel):
     """One dispatch, as a vendor's profiler saw it. Rates and uses are shares of 1."""
