@@ -27,6 +27,8 @@ class Counters(BaseModel):
     occupancy: float | None = None
     # The main causes, each with its share of the warps' time, largest first.
     stalls: dict[str, float] = {}
+    # The counters that none of the above stands for, by the vendor's names.
+    other: dict[str, float] = {}
 
 
 class Telemetry(BaseModel):

@@ -1,0 +1,1 @@
+"""Hardware counters, from the profilers of both vendors, in one vocabulary."""

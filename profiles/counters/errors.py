@@ -1,0 +1,7 @@
+"""What goes wrong with a vendor's profiler."""
+
+from lowtune.lowering.errors import LowtuneError
+
+
+class ProfilerError(LowtuneError):
+    """There are no counters, and the message gives the cause and the cure. All else can go on."""
