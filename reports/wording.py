@@ -1,12 +1,16 @@
 """Results in words, the same in the terminal and in the report."""
 
+import math
 from collections import Counter
 
+from lowtune.profiles.records import AT_LIMIT, Telemetry
 from lowtune.reports.labels import first_shape
 from lowtune.reports.run import LaunchResult, Rejection
 
 
 def headline(result: LaunchResult) -> str:
+    if result.objective == "energy" and result.verdict in ("gain", "no gain"):
+        return _energy_headline(result)
     if result.verdict == "gain" and result.interval:
         low, high = result.interval
         times = f"{result.baseline_us:.1f} us -> {result.best_us:.1f} us"
@@ -16,6 +20,71 @@ def headline(result: LaunchResult) -> str:
     if result.verdict == "shortlist":
         return f"estimated for {result.target}, not run: best score {result.score:.2f} (as shipped: 1; lower is better)"
     return f"not tuned: {result.reason}"
+
+
+def _energy_headline(result: LaunchResult) -> str:
+    before, after = result.stock.joules, result.tuned.joules
+    if result.verdict == "no gain":
+        shipped = f"{energy(before)} and " if before else ""
+        return f"no gain in energy over {shipped}{result.baseline_us:.1f} us, {result.evidence}: {result.reason}"
+    text = f"{result.energy_gain:.2f}x less energy"
+    if before and after:
+        text += f", {energy(before)} -> {energy(after)}"
+    if result.energy_interval:
+        text += " (99% interval {:.2f}x to {:.2f}x)".format(*result.energy_interval)
+    if result.speedup:
+        text += f"; {pace(result.speedup)}, {result.baseline_us:.1f} us -> {result.best_us:.1f} us"
+    return f"{text}, {result.evidence}"
+
+
+def pace(speedup: float) -> str:
+    factor = f"{max(speedup, 1 / speedup):.2f}"
+    return "as fast" if factor == "1.00" else f"{factor}x {'faster' if speedup > 1 else 'slower'}"
+
+
+def energy(joules: float) -> str:
+    scale, unit = (1, "J") if abs(joules) >= 1 else (1e3, "mJ") if abs(joules) >= 1e-3 else (1e6, "uJ")
+    return f"{joules * scale:.2f} {unit}" if abs(joules * scale) < 10 else f"{joules * scale:.1f} {unit}"
+
+
+def reached(result: LaunchResult) -> float | None:
+    """The share of the hardware's limit at which the kernel now runs, where both are known."""
+    time_us = result.best_us or result.baseline_us
+    return result.roofline.reached(time_us) if result.roofline and time_us else None
+
+
+def is_at_limit(result: LaunchResult) -> bool:
+    """A data sheet says too little about this card to call the search finished."""
+    return bool(result.roofline and result.roofline.ceilings == "measured" and (reached(result) or 0) >= AT_LIMIT)
+
+
+def percent_of_limit(share: float) -> str:
+    # Rounded down, so that 94.6% does not read as the 95% from which nothing is left.
+    return f"{math.floor(100 * min(share, 1) + 1e-9)}%"
+
+
+def limit(result: LaunchResult) -> str:
+    """The distance to the hardware's limit; with no time, the least that the hardware allows."""
+    if not (roofline := result.roofline):
+        return ""
+    share, is_complete = reached(result), roofline.work.is_complete
+    ceilings = "measured ceilings" if roofline.ceilings == "measured" else "data sheet ceilings"
+    if share is None:
+        floor = f"{'' if is_complete else 'at least '}{roofline.floors_us[roofline.limit]:,.2f} us"
+        return f"The {roofline.limit} limit sets a floor of {floor} ({ceilings})"
+    distance = "At" if share >= 1 else f"{'At' if is_complete else 'At least'} {percent_of_limit(share)} of"
+    nothing_left = f": nothing left to gain{' in time' if result.objective == 'energy' else ''}"
+    return f"{distance} the {roofline.limit} limit{nothing_left if is_at_limit(result) else ''} ({ceilings})"
+
+
+def disturbances(telemetry: Telemetry | None) -> list[str]:
+    """What held the card back while it was measured."""
+    found = []
+    if telemetry and telemetry.throttling:
+        found.append(f"the GPU was throttled while it was measured: {', '.join(telemetry.throttling)}")
+    if telemetry and (others := telemetry.other_processes):
+        found.append(f"the GPU was shared with {others} other process{'es' if others > 1 else ''}")
+    return found
 
 
 def tally(result: LaunchResult) -> str:

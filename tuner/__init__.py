@@ -7,9 +7,11 @@ from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.lowering.user_knob import Knob
 
 if TYPE_CHECKING:
+    import pandas
+
     from lowtune.presets.applying import Applied
 
-__all__ = ["InputError", "Knob", "LowtuneError", "PresetError", "PresetWarning", "apply"]
+__all__ = ["InputError", "Knob", "LowtuneError", "PresetError", "PresetWarning", "apply", "trials"]
 
 
 class PresetWarning(UserWarning):
@@ -30,3 +32,15 @@ def apply(path: str | PathLike[str], *, strict: bool = False, usage: bool = Fals
     from lowtune.presets.applying import apply_presets
 
     return apply_presets(path, strict, usage)
+
+
+def trials(path: str | PathLike[str]) -> "pandas.DataFrame":
+    """Every trial of a stored run, one to a row, with the columns of `trials.csv`.
+
+    `path` is an output folder, whose newest run counts, a run's folder, or its `run.json`.
+    Raises `InputError` if the run cannot be read.
+    """
+    from lowtune.reports.trial_table import as_frame
+    from lowtune.runs import find_run, read_run
+
+    return as_frame(read_run(find_run(path)))

@@ -151,6 +151,21 @@ def lower(
     lowering.lower(request.Request.parse(source, kernel, target, sets, extent=extent), emit, as_json)
 
 
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="An output folder, a run's folder, or a run.json.")],
+    other: Annotated[Path | None, typer.Argument(metavar="[OTHER]", help="The same as --against.")] = None,
+    against: Annotated[Path | None, typer.Option(metavar="OTHER", help="Compare with this run.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the HTML goes. Default: in DIR.")] = None,
+) -> None:
+    """Writes a stored run's report again, or compares two runs. Needs no GPU."""
+    from lowtune.cli import reporting
+
+    if other and against:
+        raise InputError("a comparison takes two runs; give the second as OTHER or with --against, not both")
+    reporting.report(folder, other or against, out)
+
+
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="`-- any command`, or a .py file.")],
