@@ -1,11 +1,10 @@
 """Notices other processes on this process's GPU."""
 
-import os
-import re
 import statistics
 
 import torch
 
+from lowtune.profiles.telemetry import NoTelemetry, open_card, other_processes
 from lowtune.profiles.timing import Replay, Stopwatch
 
 # The GPU takes turns between processes about every 2 ms. A short replay fits inside one turn, and a long one does not.
@@ -17,23 +16,19 @@ ROUNDS = 3
 def find_neighbours(stopwatch: Stopwatch) -> str | None:
     """A warning, if there are any. In a container the driver may list no process, so they are also felt for."""
     others = _listed_processes()
-    who = f"another process ({', '.join(map(str, others))})" if others else "another process"
-    if _takes_turns(stopwatch):
+    who = f"another process ({', '.join(others)})" if others else "another process"
+    # AMD's cards run several processes side by side, so there the probe could only raise false alarms.
+    if not torch.version.hip and _takes_turns(stopwatch):
         return f"{who} is computing on this GPU, so these times are not to be trusted"
     return f"{who} has this GPU open, and would disturb the times if it computed" if others else None
 
 
-def _listed_processes() -> list[int | str]:
+def _listed_processes() -> list[str]:
     try:
-        listing = torch.cuda.list_gpu_processes()
-    except Exception:
-        # The vendor's library may be absent or refuse to answer, with errors of its own.
+        ids = other_processes(open_card()) or []
+    except NoTelemetry:
         return []
-    ids = [int(number) for number in re.findall(r"^process +(\d+)", listing, re.MULTILINE)]
-    if os.getpid() in ids:
-        return [number for number in ids if number not in (os.getpid(), os.getppid())]
-    # They are the host's ids, and one of them is ours.
-    return ["id unknown"] if len(ids) > 1 else []
+    return list(dict.fromkeys("id unknown" if number is None else str(number) for number in ids))
 
 
 def _takes_turns(stopwatch: Stopwatch) -> bool:
