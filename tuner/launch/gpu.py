@@ -6,6 +6,10 @@ import torch
 import triton
 
 from lowtune.lowering.internals import arch_of
+from lowtune.lowering.targets import TARGETS
+
+# What ROCm calls any card that is missing from its table of names.
+NAMELESS = ("", "AMD Radeon Graphics")
 
 
 @dataclass(frozen=True)
@@ -17,4 +21,14 @@ class Gpu:
 def current_gpu() -> Gpu | None:
     if not torch.cuda.is_available():
         return None
-    return Gpu(torch.cuda.get_device_name(), arch_of(triton.runtime.driver.active.get_current_target()))
+    arch = arch_of(triton.runtime.driver.active.get_current_target())
+    return Gpu(_amd_model(arch) if torch.version.hip else torch.cuda.get_device_name(), arch)
+
+
+def _amd_model(arch: str) -> str:
+    """Presets go by the model, and a partition has the name of its whole card."""
+    device = torch.cuda.get_device_properties(torch.cuda.current_device())
+    name, units = str(device.name).strip(), device.multi_processor_count
+    if name in NAMELESS:
+        return f"AMD {arch} ({units} CUs, {device.total_memory / 2**30:.0f} GiB)"
+    return name if arch in TARGETS and units == TARGETS[arch].units else f"{name} ({units} CUs)"
