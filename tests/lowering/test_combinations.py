@@ -4,10 +4,15 @@ from collections import Counter
 import pytest
 
 from lowtune.launch.gpu import current_gpu
+from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.targets import find_target
 from lowtune.workers.process import Failure
 from support.combinations import SHAPES, Combination, compile_it, draw, outcomes, run_it
 from support.compiling import ARCHES
 from support.zoo import CASES
+
+# Each holds the GPU open.
+MOST_WORKERS = 16
 
 
 def kind(outcome):
@@ -27,18 +32,22 @@ def test_any_combination_gives_a_binary_or_a_refusal(arch):
 def test_combinations_agree_with_float64():
     combinations = (draw(seed, current_gpu().arch) for seed in range(22 * len(CASES) * len(SHAPES)))
     counts, faults = Counter(), []
-    for combination, outcome in outcomes(run_it, combinations, len(os.sched_getaffinity(0)), seconds=90):
+    workers = min(MOST_WORKERS, len(os.sched_getaffinity(0)))
+    for combination, outcome in outcomes(run_it, combinations, workers, seconds=90):
         counts[kind(outcome)] += 1
         if kind(outcome) != "refused" and not (kind(outcome) == "ok" and outcome <= 1):
             faults.append((combination, outcome))
             print(combination, outcome, flush=True)
     print(dict(counts))
     assert not faults
-    assert counts["ok"] >= 1000
+    # AMD's smaller shared memory refuses more.
+    assert counts["ok"] >= (1000 if find_target(current_gpu().arch).vendor == "nvidia" else 700)
 
 
 @pytest.mark.gpu
 def test_specialised_warps_agree_with_float64():
+    if reason := KNOBS["warp_specialize"].lacking(find_target(current_gpu().arch)):
+        pytest.skip(reason)
     settings = [{"warp_specialize": "on", "num_stages": stages} for stages in (2, 4, 5, 6)]
     combinations = [
         Combination("own_descriptors", shape, current_gpu().arch, each) for each in settings for shape in SHAPES

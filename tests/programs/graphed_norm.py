@@ -18,4 +18,6 @@ with torch.cuda.graph(graph):
     recorded = example["gradients"](x, gain, grad_out)
 graph.replay()
 assert torch.equal(eager[0], recorded[0])
-print("pipelined:", ["cp.async" in Path(files["norm_backward.ptx"]).read_text() for files in loaded])
+# AMD pipelines through registers, which leaves no instruction of its own.
+stage, mark = ("ttgir", "tt.num_stages") if torch.version.hip else ("ptx", "cp.async")
+print("pipelined:", [mark in Path(files[f"norm_backward.{stage}"]).read_text() for files in loaded])

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 
 ROWS, WIDTH, PITCH = 32, 1024, 1040
+IS_AMD = tl.constexpr(torch.version.hip is not None)
 # Each with the causes that it may be rejected for.
 FAULTS = {
     1: ("one wrong element", "differs"),
@@ -64,7 +65,8 @@ def centre(
     if FAULT == 24:
         y *= 1.0001
     if FAULT == 26:
-        y = tl.where(is_chosen & (tl.extra.cuda.globaltimer() // 1024 % 5 == 0), -y, y)
+        now = tl.extra.hip.memrealtime() if IS_AMD else tl.extra.cuda.globaltimer()
+        y = tl.where(is_chosen & (now // 1024 % 5 == 0), -y, y)
     is_stored = columns >= 0
     if FAULT == 2:
         is_stored = row * 1024 + columns != 32 * 1024 - 1

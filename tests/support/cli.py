@@ -6,7 +6,8 @@ from pathlib import Path
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
 EXAMPLES = Path(__file__).parent.parent.parent / "examples"
-NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+# Some releases of HIP take an empty list for no list.
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
 
 
 def lowtune(*words, cwd, gpu=False, code=0, env=None):

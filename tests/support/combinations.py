@@ -79,7 +79,7 @@ def outcomes(function, combinations, workers, seconds=120):
                 return
             for worker in finished(crew, 1):
                 outcome = worker.result()
-                if isinstance(outcome, Failure) and "CUDA" in outcome.message:
+                if isinstance(outcome, Failure) and ("CUDA" in outcome.message or "HIP" in outcome.message):
                     worker.stop()
                 yield running.pop(worker), outcome
     finally:

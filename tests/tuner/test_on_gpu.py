@@ -19,6 +19,7 @@ from lowtune.presets.store import compiler_versions
 from lowtune.profiles.neighbours import find_neighbours
 from lowtune.profiles.timing import Stopwatch
 from support import kernels
+from support.cards import is_listing_processes
 from support.cli import EXAMPLES, PROGRAMS, lowtune, lowtune_json
 from support.compiling import surveyed
 
@@ -46,9 +47,11 @@ def test_every_offered_value_computes_what_stock_triton_does(name):
         return tensors[-1].clone()
 
     expected = result({})
+    # AMD's matrix instructions of different shapes add in different orders.
+    leeway = {"rtol": 1e-3, "atol": 1e-3} if (name, target.vendor) == ("product", "amd") else {}
     for knob, values in surveyed(launch, target.arch).offers.items():
         for value in values[: 1 if "." in knob else 2 if knob in ("maxnreg", "num_warps") else None]:
-            torch.testing.assert_close(result({knob: value}), expected, msg=f"{knob}={value}")
+            torch.testing.assert_close(result({knob: value}), expected, msg=f"{knob}={value}", **leeway)
 
 
 def test_each_kind_of_bad_candidate_is_rejected_and_the_search_goes_on(tmp_path):
@@ -134,6 +137,8 @@ def test_a_reference_shows_a_wrong_baseline(tmp_path):
 
 
 def test_another_process_on_the_gpu_is_noticed():
+    if torch.version.hip and not is_listing_processes():
+        pytest.skip("AMD SMI lists no process here")
     program = "import torch\nx = torch.ones(2**28, device='cuda')\nprint(flush=True)\nwhile True: x.neg_()"
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as neighbour:
         try:
