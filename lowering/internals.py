@@ -175,6 +175,11 @@ def autotuner_key(autotuner: Any, passed: Mapping[str, Any]) -> tuple[Any, ...]:
     return (*(arguments[name] for name in autotuner.keys if name in arguments), *dtypes)
 
 
+def written_source(function: Any) -> tuple[str, int, str]:
+    """A JIT function's file, first line and text, decorators included. The file need not exist."""
+    return function.fn.__code__.co_filename, function.starting_line_number, "".join(function.raw_src)
+
+
 def restore_source(function: Any, source: str) -> None:
     function._unsafe_update_src(source)
 
@@ -220,23 +225,29 @@ class LayoutAlgebra:
 
     def shared_offsets(self, tile: TensorType, layout: str, shape: list[int]) -> SharedOffsets:
         """Where the tile's elements lie in a buffer of this layout and shape."""
-        memdesc = f"!ttg.memdesc<{'x'.join(map(str, shape))}x{tile.element}, {layout}, #ttg.shared_memory>"
+        (offset_of, padding), held = self.placement(tile.element, layout, shape), self.distributed(tile)
+        registers, lanes, warps = ([*map(offset_of, held[index])] for index in ("register", "lane", "warp"))
+        return SharedOffsets(registers, lanes, warps, padding)
+
+    def placement(
+        self, element: str, layout: str, shape: list[int]
+    ) -> tuple[Callable[[list[int]], int], list[tuple[int, int]]]:
+        """A buffer's map from an element's position to its offset, and the padding that comes on top."""
+        memdesc = f"!ttg.memdesc<{'x'.join(map(str, shape))}x{element}, {layout}, #ttg.shared_memory>"
         if "padded_shared" in self._module.aliases[layout]:
             shared = self._probe(memdesc, self._builder.get_gluon_layout_from_memdesc)
         else:
             shared = self._probe(memdesc, lambda buffer: self._flattened(buffer, math.prod(shape)))
 
-        def flat(bases: Bases) -> Bases:
-            return [[int(np.ravel_multi_index(basis, shape))] if len(basis) > 1 else [*basis] for basis in bases]
+        def flat(position: list[int]) -> int:
+            return int(np.ravel_multi_index(position, shape)) if len(position) > 1 else position[0]
 
         blocks = getattr(shared, "block_bases", None) or getattr(shared, "cga_layout", [])
-        indices = [("offset", flat(shared.offset_bases)), ("block", flat(blocks))]
-        inverse, held = LinearLayout.from_bases(indices, ["element"]).pseudoinvert(), self.distributed(tile)
-        registers, lanes, warps = (
-            [inverse.apply({"element": element})["offset"] for (element,) in flat(held[index])]
-            for index in ("register", "lane", "warp")
-        )
-        return SharedOffsets(registers, lanes, warps, [*map(tuple, getattr(shared, "interval_padding_pairs", ()))])
+        named = {"offset": shared.offset_bases, "block": blocks}
+        indices = [(name, [[flat(basis)] for basis in bases]) for name, bases in named.items()]
+        inverse = LinearLayout.from_bases(indices, ["element"]).pseudoinvert()
+        padding = [*map(tuple, getattr(shared, "interval_padding_pairs", ()))]
+        return lambda position: inverse.apply({"element": flat(position)})["offset"], padding
 
     def _flattened(self, buffer: Any, size: int) -> Any:
         """A reshaped buffer gets a linear layout. Asking for that directly aborts Triton 3.6."""

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 
 STRING = r'"(?:[^"\\]|\\.)*"'
 NAME = r"%[\w.$-]+"
+ANY_LOCATION = re.compile(rf' loc\((?:{STRING}|[^()"]|\((?:{STRING}|[^()"]|\([^()]*\))*\))*\)')
 _USE = re.compile(rf"{STRING}|({NAME}(?:#\d+)?)")
 _HEAD = re.compile(rf'(?:(?P<results>{NAME}(?::\d+)?(?:, {NAME}(?::\d+)?)*) = )?"?(?P<name>[\w.]+)')
 _ALIAS = re.compile(r"(#\w+) = (.*)")

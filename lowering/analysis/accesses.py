@@ -26,6 +26,10 @@ class Access:
         return " or ".join(sorted(self.arguments)) or "an unknown address"
 
     @property
+    def kind(self) -> str:
+        return "atomic" if self.op.name in ATOMICS else "load" if self.reads else "store"
+
+    @property
     def is_plain_read(self) -> bool:
         """Whether it reads with no ordering of its own, as an atomic has."""
         return self.reads and self.op.name not in ATOMICS

@@ -42,7 +42,9 @@ def _loads_into(buffer: Buffer, others: list[Buffer]) -> list[Op]:
     stores = [op for op in buffer.users if op.name in ("ttg.local_alloc", "ttg.local_store") and op.operands]
     history = {value.owner for value in ancestors([store.operands[0] for store in stores], _data_sources)}
     loads = [op for op in (*buffer.users, *history) if op.name in LOADS]
-    for earlier in (other for other in others if history.intersection(other.users)):
+    # A loop that carries a buffer along does not read it.
+    readers = {op for op in history if not op.regions}
+    for earlier in (other for other in others if readers.intersection(other.users)):
         loads += _loads_into(earlier, [other for other in others if other is not earlier])
     return loads
 

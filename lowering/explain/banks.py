@@ -15,7 +15,7 @@ def phase_generators(target: Target, width: int, kind: str) -> tuple[int, ...]:
     """The lanes of the first phase, which serves as many as fill the banks once."""
     if kind == "load" and width == WIDEST and target.arch in _WIDE_READ_LANES:
         return _WIDE_READ_LANES[target.arch]
-    count = _banks(target) * BANK_BYTES // max(BANK_BYTES, width // 8)
+    count = bank_count(target) * BANK_BYTES // max(BANK_BYTES, width // 8)
     return tuple(1 << bit for bit in range(count.bit_length() - 1))
 
 
@@ -30,8 +30,8 @@ def span(generators: Iterable[int]) -> set[int]:
 def ways(addresses: Iterable[int], size: int, target: Target) -> int:
     """The most distinct words that one bank must serve. Lanes that want the same word share it."""
     words = {(address + byte) // BANK_BYTES for address in addresses for byte in range(size)}
-    return max(Counter(word % _banks(target) for word in words).values(), default=1)
+    return max(Counter(word % bank_count(target) for word in words).values(), default=1)
 
 
-def _banks(target: Target) -> int:
+def bank_count(target: Target) -> int:
     return 64 if target.arch == "gfx950" else 32

@@ -5,10 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from lowtune.lowering import internals
-from lowtune.lowering.analysis.accesses import at_stage
 from lowtune.lowering.analysis.dataflow import ATOMICS, LOADS, STORES
-from lowtune.lowering.explain.emitted import Emitted
 from lowtune.lowering.explain.findings import (
     Conversion,
     Finding,
@@ -19,14 +16,14 @@ from lowtune.lowering.explain.findings import (
     place_of,
 )
 from lowtune.lowering.explain.global_memory import global_accesses
-from lowtune.lowering.explain.lowered import Lowered
+from lowtune.lowering.explain.lowered import Lowered, lowered_of
 from lowtune.lowering.explain.scratch import scratch_transfers
 from lowtune.lowering.explain.shared_memory import shared_transfers
-from lowtune.lowering.ir import Module, Op
+from lowtune.lowering.ir import Op
 from lowtune.lowering.ir_types import tensor_types
 from lowtune.lowering.knob import KnobValue
 from lowtune.lowering.layouts import layout_text
-from lowtune.lowering.resources import Resources, assembly, find_resources
+from lowtune.lowering.resources import Resources, find_resources
 from lowtune.lowering.site import Site
 
 AnyFinding = TypeVar("AnyFinding", bound=Finding)
@@ -55,15 +52,14 @@ class Explanation:
 
 def explain(compiled: Any, site: Site, knobs: Mapping[str, KnobValue]) -> Explanation:
     """`site` holds the binary's own TTIR."""
-    ttgir = Module(internals.with_shared_offsets(compiled.asm["ttgir"], site.target))
-    emitted, algebra = Emitted(assembly(compiled, site.target), ttgir), internals.LayoutAlgebra(ttgir, site.target)
-    lowered = Lowered(site, at_stage(site, ttgir), compiled.asm["llir"], emitted, algebra, knobs)
+    lowered = lowered_of(compiled, site, knobs)
+    ttgir = lowered.late.ttir
     return Explanation(
         source=place_of(ttgir, ttgir.kernel),
         resources=find_resources(compiled, site.target),
         scratch_bytes=getattr(compiled.metadata, "global_scratch_size", 0) or 0,
         accesses=_distinct(global_accesses(lowered)),
-        transfers=_distinct([*shared_transfers(lowered), *scratch_transfers(lowered)]),
+        transfers=_distinct([*shared_transfers(lowered).values(), *scratch_transfers(lowered)]),
         conversions=_distinct(_conversion(lowered, op) for op in ttgir.find("ttg.convert_layout")),
         partitions=list(_partitions(lowered)),
     )

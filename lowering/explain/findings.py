@@ -10,6 +10,8 @@ import triton
 from lowtune.lowering.buffer_descriptors import Descriptor
 from lowtune.lowering.ir import Module, Op
 
+TILE_TOO_SMALL = "the tile leaves each thread only"
+
 
 @dataclass(frozen=True)
 class Place:
@@ -46,6 +48,13 @@ class GlobalAccess:
     why_not_buffer: str | None = None
     descriptor: Descriptor | None = None
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether it wastes half of what it moves, or is narrow although its tile and the hardware allow more."""
+        is_narrow = (self.width_bits or 128) <= 32 and self.kind != "atomic"
+        is_unavoidable = self.why_not_wider.startswith(TILE_TOO_SMALL)
+        return self.coalescing is not None and (self.coalescing <= 0.5 or (is_narrow and not is_unavoidable))
+
     def __str__(self) -> str:
         parts = [f"{self.width_bits} bits" if self.width_bits else "", ", ".join(self.instructions)]
         if self.coalescing is not None:
@@ -73,6 +82,10 @@ class SharedTransfer:
     # None where the addresses are not known.
     bank_ways: int | None
 
+    @property
+    def is_costly(self) -> bool:
+        return (self.bank_ways or 1) > 1
+
     def __str__(self) -> str:
         conflicts = {None: "", 1: "no bank conflict"}.get(self.bank_ways, f"{self.bank_ways}-way bank conflicts")
         parts = [f"{self.width_bits} bits", ", ".join(self.instructions), conflicts]
@@ -95,6 +108,10 @@ class Conversion:
     # Those that go to shared memory and back, each with its width in bits.
     instructions: dict[str, int | None]
 
+    @property
+    def is_costly(self) -> bool:
+        return self.by == "shared memory"
+
     def __str__(self) -> str:
         cost = {"free": "free", "shuffles": "by shuffles"}.get(self.by, f"through {self.by}")
         moves = "".join(f"; {name}" for name in self.instructions)
@@ -108,6 +125,10 @@ class Partition:
     num_warps: int
     registers: int | None
     work: list[str]
+
+    @property
+    def is_costly(self) -> bool:
+        return False
 
     def __str__(self) -> str:
         registers = f", asks for {self.registers} registers" if self.registers else ""

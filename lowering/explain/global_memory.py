@@ -33,14 +33,17 @@ SEGMENT_BYTES = {"nvidia": 32, "amd": 64}
 def global_accesses(lowered: Lowered) -> Iterator[GlobalAccess]:
     site = lowered.late
     addresses = Addresses(site)
-    accesses = [access for access in find_accesses(site) if access.op.name not in OPAQUE]
-    in_callees = [op for op in site.ttir.find(*LOADS, *STORES, *ATOMICS) if not op.is_inside(site.ttir.kernel)]
-    accesses += [
-        Access(op, _callers_arguments(site, op), op.name not in STORES, op.name not in LOADS) for op in in_callees
-    ]
-    for access in accesses:
+    for access in accesses_with_callees(site):
         finding = _described(lowered, access, addresses)
         yield _with_buffer_facts(finding, lowered, access) if site.target.vendor == "amd" else finding
+
+
+def accesses_with_callees(site: Site) -> list[Access]:
+    in_callees = [op for op in site.ttir.find(*LOADS, *STORES, *ATOMICS) if not op.is_inside(site.ttir.kernel)]
+    return [
+        *(access for access in find_accesses(site) if access.op.name not in OPAQUE),
+        *(Access(op, _callers_arguments(site, op), op.name not in STORES, op.name not in LOADS) for op in in_callees),
+    ]
 
 
 def _callers_arguments(site: Site, op: Op) -> frozenset[str]:
@@ -51,8 +54,7 @@ def _callers_arguments(site: Site, op: Op) -> frozenset[str]:
 
 
 def _described(lowered: Lowered, access: Access, addresses: Addresses) -> GlobalAccess:
-    op, site = access.op, lowered.late
-    kind = "atomic" if op.name in ATOMICS else "load" if access.reads else "store"
+    op, site, kind = access.op, lowered.late, access.kind
     is_bulk = "tma" in op.name or "descriptor" in op.name
     emitted = lowered.emitted.of(op, "copy" if is_bulk or op.name in COPIES_TO_SHARED else kind)
     finding = GlobalAccess(place_of(site.ttir, op), kind, access.label, None, sorted(emitted), "")

@@ -21,6 +21,7 @@ from lowtune.lowering.analysis.dataflow import (
     sources_until_loads,
 )
 from lowtune.lowering.explain.addresses import Numbers
+from lowtune.lowering.explain.findings import TILE_TOO_SMALL
 from lowtune.lowering.explain.lowered import Lowered
 from lowtune.lowering.ir import Value
 from lowtune.lowering.ir_types import TensorType, bit_width, pointee, tensor_types
@@ -47,7 +48,7 @@ def why_not_wider(
             return f"a row of the tile has only {count} elements"
         return f"memory holds its elements in runs of {count}"
     if math.prod(tile.shape) <= count * site.options["num_warps"] * site.target.warp_size and run <= count:
-        return f"the tile leaves each thread only {count} element{'s' * (count > 1)}"
+        return f"{TILE_TOO_SMALL} {count} element{'s' * (count > 1)}"
     has_vectors = site.target.arch in ("sm90", "sm100", "sm120") and " fadd," in access.op.text and bits < 64
     if access.op.name in ATOMICS and not has_vectors and width >= 32:
         return "the hardware has no wider atomic of this kind"

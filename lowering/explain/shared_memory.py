@@ -19,14 +19,16 @@ KINDS = {"ttg.local_load": "load", "ttg.local_store": "store", "ttg.local_alloc"
 KINDS |= dict.fromkeys(COPIES_TO_SHARED, "copy")
 
 
-def shared_transfers(lowered: Lowered) -> Iterator[SharedTransfer]:
+def shared_transfers(lowered: Lowered) -> dict[Op, SharedTransfer]:
     if lowered.late.options["num_ctas"] > 1:
         # Triton 3.6 aborts when asked for the layout of a cluster's buffer. `scratch` covers those.
-        return
+        return {}
     labels = {op: " or ".join(sorted(each.arguments)) for each in find_buffers(lowered.late) for op in each.users}
-    for op in lowered.late.ttir.find(*KINDS):
-        if tensor_types(op.types) and MEMDESC.search(op.text):
-            yield _described(lowered, op, labels.get(op) or "a computed tile")
+    return {
+        op: _described(lowered, op, labels.get(op) or "a computed tile")
+        for op in lowered.late.ttir.find(*KINDS)
+        if tensor_types(op.types) and MEMDESC.search(op.text)
+    }
 
 
 def _described(lowered: Lowered, op: Op, label: str) -> SharedTransfer:

@@ -10,7 +10,7 @@ from lowtune.lowering.analysis.accesses import at_stage, find_accesses
 from lowtune.lowering.analysis.dataflow import numbered_loops
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.internals import Specialization, compile_kernel
-from lowtune.lowering.ir import NAME, STRING, Module, Op, Position
+from lowtune.lowering.ir import ANY_LOCATION, NAME, STRING, Module, Op, Position
 from lowtune.lowering.knob import AUTO, Choice, KnobValue, ScopedKnob
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.knobs.cache_policy import CachePolicy, Policy
@@ -26,7 +26,6 @@ _RANGE_KEYWORDS = {
 }
 WITH_SOURCE_FORM = (*_RANGE_KEYWORDS, "load_cache", "store_cache", "specialize")
 
-_LOCATION = re.compile(rf' loc\((?:{STRING}|[^()"]|\((?:{STRING}|[^()"]|\([^()]*\))*\))*\)')
 _TOKEN = re.compile(rf"{STRING}|{NAME}(?:#\d+)?|#\w+")
 _PURE = re.compile(
     r"(arith|math|ub)\.\w+|ttg\.convert_layout"
@@ -184,7 +183,7 @@ def _outline(site: Site) -> list[str]:
         def meaning(token: re.Match[str]) -> str:
             return spelled(module.aliases[token[0]]) if token[0] in module.aliases else names.get(token[0], token[0])
 
-        return _TOKEN.sub(meaning, _LOCATION.sub("", text))
+        return _TOKEN.sub(meaning, ANY_LOCATION.sub("", text))
 
     def visit(op: Op) -> None:
         outer = dict(names) if op.regions else {}

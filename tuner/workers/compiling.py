@@ -4,7 +4,7 @@ import functools
 import pickle
 import sys
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lowtune.lowering.analysis.hazards import unproven_pipelines
 from lowtune.lowering.analysis.tiling import Tiling, find_tiling
@@ -17,6 +17,10 @@ from lowtune.lowering.resources import Resources, assembly, find_resources
 from lowtune.lowering.site import LaunchFacts
 from lowtune.lowering.targets import Target
 from lowtune.profiles.estimate import estimated_cost
+
+# These need pydantic, which would slow every worker's start.
+if TYPE_CHECKING:
+    from lowtune.reports.anatomy import Anatomy
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,15 @@ def explain_job(job: Job) -> Explanation:
     compiled = lower(kernel, job.target, job.knobs, job.facts)
     site = site_of(compiled, kernel, job.target, job.facts)
     return explain(compiled, site, job.knobs)
+
+
+def anatomy_job(job: Job, with_findings: bool = True) -> "Anatomy":
+    """`with_findings=False` keeps out of Triton's layout algebra: for a second try, should that crash the worker."""
+    from lowtune.workers.anatomy import anatomy_of
+
+    kernel = job.load()
+    compiled = lower(kernel, job.target, job.knobs, job.facts)
+    return anatomy_of(kernel, compiled, site_of(compiled, kernel, job.target, job.facts), job.knobs, with_findings)
 
 
 def emit_job(job: Job, stage: str) -> str:

@@ -1,0 +1,84 @@
+"""Puts together what a report shows of one binary."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from lowtune.launch.identity import is_tritons_own, module_members, referenced_globals
+from lowtune.lowering.explain.explanation import explain
+from lowtune.lowering.explain.lowered import lowered_of
+from lowtune.lowering.explain.pictures import bank_maps, thread_maps
+from lowtune.lowering.explain.texts import bare_assembly, bare_ir
+from lowtune.lowering.internals import JITCallable, Specialization, aggregate_members, written_source
+from lowtune.lowering.knob import KnobValue
+from lowtune.lowering.resources import Resources, assembly, find_resources
+from lowtune.lowering.site import Site
+from lowtune.reports.anatomy import Anatomy, BankPicture, LayoutPicture, Listing, Note
+
+_INSTRUCTIONS = {
+    "matrix": "Matrix instructions",
+    "async_copy": "Asynchronous copies",
+    "global": "Global memory instructions",
+    "spill": "Spill instructions",
+    "shuffle": "Shuffles",
+    "shared": "Shared memory instructions",
+    "barrier": "Barriers",
+    "other": "Other instructions",
+}
+
+
+def anatomy_of(
+    kernel: Specialization, compiled: Any, site: Site, knobs: Mapping[str, KnobValue], with_findings: bool
+) -> Anatomy:
+    anatomy = Anatomy(
+        facts=_facts(find_resources(compiled, site.target)),
+        ttgir=bare_ir(compiled.asm["ttgir"]),
+        assembly=bare_assembly(assembly(compiled, site.target)),
+        listings=_listings(kernel),
+    )
+    if not with_findings:
+        return anatomy
+    # An odd kernel may defeat either part, and the report is still worth having without it.
+    with contextlib.suppress(Exception):
+        anatomy.notes = [
+            Note(file=finding.source.file, line=finding.source.line, text=str(finding), is_costly=finding.is_costly)
+            for finding in explain(compiled, site, knobs).findings
+            if finding.source
+        ]
+    with contextlib.suppress(Exception):
+        lowered = lowered_of(compiled, site, knobs)
+        anatomy.layouts = [LayoutPicture(**vars(each)) for each in thread_maps(lowered)]
+        anatomy.banks = [BankPicture(**vars(each)) for each in bank_maps(lowered)]
+    return anatomy
+
+
+def _facts(resources: Resources) -> dict[str, int | float | str]:
+    return {
+        "Warps": resources.num_warps,
+        "Registers a thread": resources.registers,
+        "Spilled bytes": resources.spill_bytes,
+        "Shared memory bytes": resources.shared_bytes,
+        "Occupancy": f"{resources.occupancy:.0%}",
+        "Occupancy limited by": resources.limited_by,
+        "Instructions": sum(resources.instructions.values()),
+        "Instructions in loops": sum(resources.looped.values()),
+        **{_INSTRUCTIONS[kind]: count for kind, count in resources.instructions.items()},
+    }
+
+
+def _listings(kernel: Specialization) -> list[Listing]:
+    """The kernel first, then the user's functions that it names or is passed."""
+    functions: dict[int, Any] = {}
+
+    def visit(values: Iterable[Any]) -> None:
+        for value in values:
+            value = value.value if type(value).__name__ == "constexpr" else value
+            if not isinstance(value, JITCallable):
+                visit(value if isinstance(value, tuple) else aggregate_members(value).values())
+            elif id(value) not in functions and not is_tritons_own(value):
+                functions[id(value)] = value
+                visit((referenced_globals(value) | module_members(value)).values())
+
+    visit([kernel.kernel, *kernel.constexprs.values()])
+    sources = dict.fromkeys(map(written_source, [kernel.kernel, *functions.values()]))
+    return [Listing(file=file, first_line=first_line, text=text) for file, first_line, text in sources]
