@@ -1,10 +1,11 @@
-"""All the trials of a run as one table: as CSV, and as a DataFrame."""
+"""All the trials of a run as one table: as CSV, as a DataFrame, and for the page."""
 
 import csv
 import io
+from collections import Counter
 from typing import TYPE_CHECKING
 
-from lowtune.reports.run import Plain, Run
+from lowtune.reports.run import LaunchResult, Plain, Rejection, Run
 
 if TYPE_CHECKING:
     import pandas
@@ -32,6 +33,43 @@ def as_frame(run: Run) -> "pandas.DataFrame":
     counts = ("launch", "trial", "registers", "spill_bytes", "shared_bytes")
     types = dict.fromkeys(figures, "float64") | dict.fromkeys(counts, "Int64")
     return pandas.DataFrame(rows, columns=columns).astype(types)
+
+
+def page_rows(result: LaunchResult) -> list[list[object]]:
+    """In the order of the columns in templates/trials.html.j2, and then the message."""
+    return [
+        [
+            trial.number,
+            [f"{name}={value}" for name, value in trial.changes.items()],
+            trial.cost and round(trial.cost, 5),
+            *([trial.time and round(trial.time, 5)] if result.objective == "energy" else []),
+            trial.seconds,
+            trial.registers,
+            trial.spill_bytes,
+            trial.shared_bytes,
+            trial.occupancy,
+            trial.status.replace("_", " "),
+            trial.message,
+        ]
+        for trial in result.history
+    ]
+
+
+def failures(result: LaunchResult) -> list[Rejection]:
+    """By cause. A run that stored no rejections still has its trials' statuses."""
+    failed = [trial for trial in result.history if trial.status != "ok"]
+    first = {trial.status: trial for trial in reversed(failed)}
+    return result.rejections or [
+        Rejection(
+            cause=status,
+            count=count,
+            worst_error=None,
+            argument=None,
+            trial=first[status].number,
+            message=first[status].message,
+        )
+        for status, count in Counter(trial.status for trial in failed).most_common()
+    ]
 
 
 def _table(run: Run) -> tuple[list[str], list[dict[str, Plain]]]:

@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 
-from lowtune.profiles.records import AT_LIMIT, Telemetry
+from lowtune.profiles.records import AT_LIMIT
+from lowtune.profiles.telemetry.flagging import flags
 from lowtune.reports.labels import first_shape
 from lowtune.reports.run import LaunchResult, Rejection
 
@@ -77,14 +78,20 @@ def limit(result: LaunchResult) -> str:
     return f"{distance} the {roofline.limit} limit{nothing_left if is_at_limit(result) else ''} ({ceilings})"
 
 
-def disturbances(telemetry: Telemetry | None) -> list[str]:
-    """What held the card back while it was measured."""
-    found = []
-    if telemetry and telemetry.throttling:
-        found.append(f"the GPU was throttled while it was measured: {', '.join(telemetry.throttling)}")
-    if telemetry and (others := telemetry.other_processes):
-        found.append(f"the GPU was shared with {others} other process{'es' if others > 1 else ''}")
-    return found
+def cautions(result: LaunchResult) -> list[str]:
+    """Its warnings, and once each what held the card back."""
+    return list(dict.fromkeys([*result.warnings, *(flags(result.telemetry) if result.telemetry else [])]))
+
+
+def digest(results: list[LaunchResult]) -> str:
+    """Markdown for a pull request."""
+    lines = []
+    for result in results:
+        title = f"{result.kernel} {first_tensor(result)}".strip()
+        changes = ", ".join(f"`{name}={value}`" for name, value in result.changes.items())
+        details = [changes and f"With {changes}", limit(result), *(f"Warning: {each}" for each in cautions(result))]
+        lines += [f"- `{title}`: {headline(result)}", *(f"  - {detail}" for detail in details if detail)]
+    return "\n".join(lines)
 
 
 def tally(result: LaunchResult) -> str:

@@ -1,7 +1,10 @@
 from html.parser import HTMLParser
 
-from lowtune.reports.html import render
-from lowtune.reports.run import LaunchResult, Run, Trial
+from lowtune.profiles.records import Telemetry
+from lowtune.profiles.telemetry import flags
+from lowtune.reports.html import render, render_comparison
+from lowtune.reports.run import LaunchResult, Run, Trial, Worth
+from support.runs import UNTIMED, estimate, gain, roofline, run_of, side, trials
 
 MARKUP = '</script><img src="x">'
 
@@ -16,7 +19,7 @@ class Page(HTMLParser):
         self.tags.append((tag, dict(attrs)))
 
     def handle_data(self, data):
-        self.text += data if self.lasttag not in ("script", "style") else ""
+        self.text += data if not self.cdata_elem else ""
 
 
 def page(**fields):
@@ -41,3 +44,77 @@ def test_an_estimate_shows_no_time():
     text = page(evidence="estimated", verdict="shortlist", score=0.8).text
     assert "estimated for sm90, not run" in text
     assert " us" not in text and "faster" not in text
+
+
+def words(html):
+    return " ".join(Page(html).text.split())
+
+
+def shown(*launches, **fields):
+    return words(render(run_of(*launches, **fields)))
+
+
+def test_an_estimate_with_a_roofline_claims_no_share_of_the_limit():
+    launch = estimate(roofline=roofline(50, "data sheet"), stock=side("a", 2), tuned=side("a", 4))
+    text = shown(launch, next_command="lowtune verify out train.py")
+    assert "floor of 50.00 µs (data sheet ceilings)" in text and "lowtune verify out train.py" in text
+    assert "of the memory limit" not in text and "faster" not in text
+
+
+def test_settings_are_listed_by_worth_and_dropped_ones_last():
+    worth = [
+        Worth(setting="idle", value=1, shipped=0, factor=1.001, is_dropped=True),
+        Worth(setting="small", value=1, shipped=0, factor=1.02, interval=(1.01, 1.03)),
+        Worth(setting="large", value=1, shipped=0, factor=1.2),
+        Worth(setting="needed", value=1, shipped=0),
+    ]
+    text = shown(gain(changes={"small": 1, "large": 1, "needed": 1}, worth=worth)).partition("What changed")[2]
+    places = [text.index(part) for part in ("the rest needs it", "1.200", "1.010 to 1.030", "idle", "dropped")]
+    assert places == sorted(places)
+
+
+def test_throttling_is_flagged_once():
+    card = Telemetry(throttling=["power"])
+    for warnings in ([], flags(card)):
+        page = shown(gain(telemetry=card, warnings=warnings)).partition("Warning: ")[2]
+        # The first was in the summary to copy.
+        assert page.count("Warning: the GPU was throttled by power") == 1
+
+
+def test_a_kernel_at_its_limit_has_only_one_side():
+    same = {"verdict": "no gain", "best_us": 100, "speedup": 1, "changes": {}, "reason": "none was faster"}
+    text = shown(gain(**same, roofline=roofline(96), stock=side("a", 2), stopped_at_limit=True))
+    assert "At 96% of the memory limit: nothing left to gain" in text and "The search stopped early" in text
+    assert "The kernel as shipped" in text and "Tuned" not in text
+
+
+def test_the_index_orders_kernels_by_time_saved_and_adds_them_up():
+    untuned = {**UNTIMED, "verdict": "not tuned", "changes": {}}
+    text = shown(
+        gain(kernel="refused", reason="it reads addresses", **untuned),
+        gain(kernel="seldom", count=1, best_us=50),
+        gain(kernel="often", count=10),
+        gain(kernel="skipped", is_left=True, reason="left out by the budget", **untuned),
+    )
+    assert "250.0 µs saved" in text and "2 of 2 timed launches gained" in text
+    index = text.partition("Kernels by time saved")[2]
+    assert index.index("often") < index.index("seldom") < index.index("refused") < index.index("skipped")
+    assert "It reads addresses" in text and "left out by the budget" in text
+
+
+def test_an_index_of_estimates_saves_no_time():
+    text = shown(estimate(), estimate(kernel="other"))
+    assert "2 of 2 launches have a shortlist" in text
+    assert "saved" not in text and "µs" not in text
+
+
+def test_a_comparison_pairs_launches_by_kernel_and_arguments():
+    first = run_of(gain(), gain(kernel="gone"), estimate(kernel="unrun"))
+    second = run_of(gain(arguments={"X": 7}), gain(best_us=40), gain(kernel="unrun"), triton="3.9.0")
+    paired, _, unpaired = words(render_comparison(first, second, ("old", "new"))).partition("Only in A")
+    assert "as fast 2.00\N{MULTIPLICATION SIGN} faster" in paired and "Triton 3.9.0" in paired and "unrun" in paired
+    assert unpaired.index("gone") < unpaired.index("Only in B") < unpaired.index("X=7")
+
+
+def test_five_thousand_trials_stay_under_ten_megabytes():
+    assert len(render(run_of(gain(history=trials(5000)))).encode()) < 10e6

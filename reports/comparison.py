@@ -1,0 +1,57 @@
+"""Pairs the launches of two runs."""
+
+import json
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+from lowtune.reports.run import LaunchResult, Run, Side
+
+
+@dataclass(frozen=True)
+class Pair:
+    first: LaunchResult
+    second: LaunchResult
+
+    @property
+    def speedup(self) -> float | None:
+        """Of the second run's best over the first's. Scores are shares of different baselines, and do not compare."""
+        return _ratio(self.first.best_us, self.second.best_us)
+
+    @property
+    def shipped_speedup(self) -> float | None:
+        return _ratio(self.first.baseline_us, self.second.baseline_us)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    pairs: list[Pair]
+    only_first: list[LaunchResult]
+    only_second: list[LaunchResult]
+
+
+def pair_launches(first: Run, second: Run) -> Pairing:
+    """By kernel and arguments. Launches that share both are paired in the program's order."""
+    waiting: dict[str, deque[LaunchResult]] = defaultdict(deque)
+    for launch in second.launches:
+        waiting[_identity(launch)].append(launch)
+    pairs, only_first = [], []
+    for launch in first.launches:
+        if alike := waiting[_identity(launch)]:
+            pairs.append(Pair(launch, alike.popleft()))
+        else:
+            only_first.append(launch)
+    pairs.sort(key=lambda pair: pair.first.rank)
+    return Pairing(pairs, only_first, [launch for alike in waiting.values() for launch in alike])
+
+
+def chosen(result: LaunchResult) -> Side:
+    """The binary that the run settled on."""
+    return result.tuned if result.changes else result.stock
+
+
+def _identity(launch: LaunchResult) -> str:
+    return json.dumps([launch.kernel, launch.arguments], sort_keys=True)
+
+
+def _ratio(first: float | None, second: float | None) -> float | None:
+    return first / second if first and second else None

@@ -1,0 +1,51 @@
+"""What a whole program gains."""
+
+from dataclasses import dataclass
+
+from lowtune.reports.run import LaunchResult
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Over the launches that have a time, each as often as the program made it."""
+
+    timed: int
+    gains: int
+    baseline_us: float
+    saved_us: float
+    # Of the launches that were tuned for energy.
+    saved_joules: float | None
+    evidence: list[str]
+
+    @property
+    def best_us(self) -> float:
+        return self.baseline_us - self.saved_us
+
+
+def saved_us(result: LaunchResult) -> float | None:
+    if result.baseline_us is None or result.best_us is None:
+        return None
+    return result.count * (result.baseline_us - result.best_us)
+
+
+def by_time_saved(launches: list[LaunchResult]) -> list[LaunchResult]:
+    """Those with no time follow, in the order of their tuning."""
+    return sorted(launches, key=lambda each: (saved_us(each) is None, -(saved_us(each) or 0), each.rank))
+
+
+def totals(launches: list[LaunchResult]) -> Totals:
+    timed = [each for each in launches if saved_us(each) is not None]
+    gains = [each for each in timed if each.verdict == "gain"]
+    joules = [
+        each.count * (each.stock.joules - each.tuned.joules)
+        for each in gains
+        if each.objective == "energy" and each.stock.joules and each.tuned.joules
+    ]
+    return Totals(
+        timed=len(timed),
+        gains=len(gains),
+        baseline_us=sum(each.count * (each.baseline_us or 0) for each in timed),
+        saved_us=sum(saved_us(each) or 0 for each in timed),
+        saved_joules=sum(joules) if joules else None,
+        evidence=sorted({each.evidence for each in timed}),
+    )
