@@ -152,6 +152,39 @@ def lower(
 
 
 @app.command()
+def profile(
+    source: Annotated[list[str] | None, typer.Argument(metavar="[SOURCE]", help=flags.SOURCE_HELP)] = None,
+    saved: Annotated[
+        list[Path] | None, typer.Option("--from", metavar="FILE", help="A profiler's saved output, in place of SOURCE.")
+    ] = None,
+    presets: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="What counts as tuned. Default: lowtune-out, if it has a match.")
+    ] = None,
+    sets: flags.Sets = None,
+    kernel: flags.Kernels = None,
+    target: flags.TargetName = None,
+    as_json: flags.Json = False,
+    skip: flags.Skip = 0,
+    stop_after: flags.StopAfter = None,
+    capture_time: flags.CaptureTime = None,
+) -> None:
+    """Shows hardware counters, stock beside tuned, or those in a profiler's saved output."""
+    extent = Extent(skip, stop_after, capture_time)
+    if saved:
+        from lowtune.cli.saved_profiles import show_saved
+
+        if source or presets or sets or target or extent != Extent():
+            raise InputError("--from takes only --kernel and --json, and no SOURCE; repeat --from for several files")
+        show_saved(saved, kernel or [], as_json)
+    elif source:
+        from lowtune.cli import profiling, request
+
+        profiling.profile(request.Request.parse(source, kernel, target, sets, extent=extent), presets, as_json)
+    else:
+        raise InputError("`profile` needs a SOURCE, or --from with a profiler's saved output")
+
+
+@app.command()
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An output folder, a run's folder, or a run.json.")],
     other: Annotated[Path | None, typer.Argument(metavar="[OTHER]", help="The same as --against.")] = None,

@@ -56,7 +56,7 @@ class Worker:
                 env=self._environment,
                 start_new_session=True,
             )
-            _kill_group_when_cut(lifeline, self._process.pid)
+            kill_group_when_cut(lifeline, self._process.pid)
         self._connection = Connection(ours.detach())
 
     def stop(self) -> None:
@@ -114,7 +114,7 @@ class Worker:
         return found[0] if found else ""
 
 
-def _kill_group_when_cut(lifeline: socket.socket, group: int) -> None:
+def kill_group_when_cut(lifeline: socket.socket, group: int) -> None:
     """Has Linux kill the worker's group, ptxas included, when our end closes: even after `kill -9`."""
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, -group)
     fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)

@@ -1,0 +1,83 @@
+"""A dispatch in its profiler's own words."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from lowtune.profiles.counters.errors import Damaged
+
+_NUMBER = re.compile(r"[-+]?(\d{1,3}(,\d{3})+|\d+)(\.\d*)?([eE][-+]?\d+)?", re.ASCII)
+# What profilers print where they have no value, as for a ratio of nothing to nothing.
+_NO_VALUE = {"n/a", "(!) n/a", "nan", "-nan", "(!) nan", "no data"}
+# No counter comes near this, and no formula overflows below it.
+_LARGEST = 1e30
+MAIN_STALLS, LEAST_STALL = 3, 0.01
+
+
+@dataclass
+class Dispatch:
+    profiler: str
+    kernel: str
+    number: int | None
+    gpu: str = ""
+    values: dict[str, float] = field(default_factory=dict)
+    # One for each pass that was timed.
+    times_ns: list[float] = field(default_factory=list)
+
+    @property
+    def time_us(self) -> float | None:
+        return statistics.median(self.times_ns) / 1000 if self.times_ns else None
+
+    def add_pass(self, other: "Dispatch") -> None:
+        self.values = other.values | self.values
+        self.times_ns += other.times_ns
+
+    def repeats(self, other: "Dispatch") -> bool:
+        """A second reading of the same counters is from another run, and is no further pass."""
+        return self.values.keys() <= other.values.keys() and not self.values.items() <= other.values.items()
+
+
+def merge_passes(passes: Iterable[Dispatch]) -> list[Dispatch]:
+    found: dict[tuple[object, ...], list[Dispatch]] = defaultdict(list)
+    for each in passes:
+        alike = found[each.profiler, each.gpu, each.number, each.kernel]
+        if alike and each.number is not None and not each.repeats(alike[-1]):
+            alike[-1].add_pass(each)
+        else:
+            alike.append(each)
+    return sorted((each for alike in found.values() for each in alike), key=lambda each: each.number or 0)
+
+
+def number(text: str, name: str) -> float | None:
+    """None where the profiler says that it has no value."""
+    if _NUMBER.fullmatch(text) and abs(value := float(text.replace(",", ""))) < _LARGEST:
+        return value
+    if text.lower() in _NO_VALUE:
+        return None
+    raise Damaged(f"{name} is {text[:40]!r}, which is not a number")
+
+
+def whole_number(text: str, name: str) -> int:
+    if not (text.isdecimal() and len(text) <= len(str(2**64))):
+        raise Damaged(f"{name} is {text[:40]!r}, which is not a whole number")
+    return int(text)
+
+
+def ratio(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+def rounded(value: float | None) -> int | None:
+    return None if value is None else round(value)
+
+
+def conflict_rate(conflicts: float | None, passes: float | None) -> float | None:
+    """Both vendors count the conflicts among the passes."""
+    return None if conflicts is None or passes is None or passes <= conflicts else conflicts / (passes - conflicts)
+
+
+def main_stalls(shares: Mapping[str, float]) -> dict[str, float]:
+    largest = sorted(shares.items(), key=lambda each: -each[1])[:MAIN_STALLS]
+    return {cause: share for cause, share in largest if share >= LEAST_STALL}

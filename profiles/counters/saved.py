@@ -1,0 +1,80 @@
+"""Counters from the files that a profiler saved."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lowtune.lowering.errors import InputError
+from lowtune.profiles.counters import amd, ncu_csv, nvidia, rocpd, rocprof_csv
+from lowtune.profiles.counters.csv_rows import Table
+from lowtune.profiles.counters.dispatch import Dispatch, merge_passes
+from lowtune.profiles.counters.errors import Damaged, Foreign
+from lowtune.profiles.records import Counters
+
+MAX_MEBIBYTES = 256
+FORMATS = "`ncu --csv`, rocprofv3's counter and kernel-trace CSVs and its database, and rocprofiler-compute's CSV"
+
+
+def read_counters(paths: Sequence[Path]) -> list[Counters]:
+    """Each dispatch in these files and folders, which hold the passes of one run."""
+    dispatches: list[Dispatch] = []
+    for path in paths:
+        dispatches += _read_folder(path) if path.is_dir() else _read_or_refuse(path)
+    return [(nvidia if each.profiler == nvidia.PROFILER else amd).translate(each) for each in merge_passes(dispatches)]
+
+
+def read_file(path: Path) -> list[Dispatch]:
+    """Raises `Damaged` or `OSError`."""
+    size = path.stat().st_size
+    if not path.is_file():
+        raise Damaged("it is not a regular file")
+    if size > MAX_MEBIBYTES * 2**20:
+        raise Damaged(f"it is larger than the limit of {MAX_MEBIBYTES} MiB; profile fewer kernels")
+    if not size:
+        raise Damaged("it is empty")
+    with path.open("rb") as file:
+        is_database = file.read(len(rocpd.MAGIC)) == rocpd.MAGIC
+    if not (dispatches := rocpd.read_rocpd(path) if is_database else _read_csv(path)):
+        raise Damaged("it holds no dispatch; it is cut short, or no kernel was profiled")
+    return dispatches
+
+
+def _read_csv(path: Path) -> list[Dispatch]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            lines = file.readlines()
+    except UnicodeDecodeError:
+        raise Foreign("it is not UTF-8 text (`ncu --import FILE --csv --page raw` converts a report)") from None
+    # The program's own output may come first.
+    for start, line in enumerate(lines):
+        if ncu_csv.HEADER.match(line):
+            return ncu_csv.read_ncu(Table(lines, start))
+        if rocprof_csv.HEADER.match(line):
+            return rocprof_csv.read_rocprof(Table(lines, start))
+    if complaint := next((line for line in lines if line.startswith(("==ERROR==", "==WARNING== No kernels"))), None):
+        raise Damaged(f"ncu wrote no table, only {complaint.strip()[:300]!r}")
+    raise Foreign("it has no profiler's header")
+
+
+def _read_or_refuse(path: Path, may_be_foreign: bool = False) -> list[Dispatch]:
+    try:
+        return read_file(path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except Foreign as error:
+        if may_be_foreign:
+            return []
+        raise InputError(f"cannot read {path}: {error}. lowtune reads {FORMATS}") from None
+    except Damaged as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+def _read_folder(folder: Path) -> list[Dispatch]:
+    files = sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".csv", ".db") and path.is_file())
+    dispatches: list[Dispatch] = []
+    for path in files:
+        # Profilers leave other tables there too. One that is named as a pass must not be lost in silence.
+        is_pass = path.stem.endswith(("counter_collection", "kernel_trace", "pmc_perf", "_results"))
+        dispatches += _read_or_refuse(path, may_be_foreign=not is_pass)
+    if not dispatches:
+        raise InputError(f"{folder} holds no profiler's output (*.csv, *.db). lowtune reads {FORMATS}")
+    return dispatches

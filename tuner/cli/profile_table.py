@@ -1,0 +1,31 @@
+"""The table that `lowtune profile` prints."""
+
+from itertools import islice, zip_longest
+
+from lowtune.profiles.counters.table import NOT_KNOWN, rows
+from lowtune.profiles.records import Counters
+
+# rocprofiler-compute collects about 2,000.
+MAX_OTHER_COUNTERS = 12
+
+
+def counter_rows(counters: Counters, with_other: bool = False) -> dict[str, str]:
+    shown = rows(counters)
+    if with_other:
+        shown |= {name: f"{value:,.15g}" for name, value in islice(counters.other.items(), MAX_OTHER_COUNTERS)}
+        if (hidden := len(counters.other) - MAX_OTHER_COUNTERS) > 0:
+            shown["more counters"] = f"{hidden:,} (--json lists them)"
+    return shown
+
+
+def print_columns(columns: dict[str, dict[str, str]]) -> None:
+    """Each column is a heading, and values by their labels. A row with no known value is left out."""
+    lines = [["", *columns]] if any(columns) else []
+    for label in dict.fromkeys(label for column in columns.values() for label in column):
+        cells = [column.get(label, NOT_KNOWN) for column in columns.values()]
+        if {*cells} != {NOT_KNOWN}:
+            # A list takes a line for each member, so that two columns fit a terminal.
+            lines += map(list, zip_longest([label], *(cell.split(", ") for cell in cells), fillvalue=""))
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    for cells in lines:
+        print("  " + "  ".join(map(str.ljust, cells, widths)).rstrip())

@@ -1,0 +1,126 @@
+"""`lowtune profile SOURCE`: the kernel as shipped beside the tuned one."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lowtune.cli.output import print_json, warn
+from lowtune.cli.profile_table import counter_rows, print_columns
+from lowtune.cli.request import Request
+from lowtune.cli.subjects import prepare
+from lowtune.cli.tuned import default_presets, matching_entry, tuned_changes
+from lowtune.launch.settings import Settings, show
+from lowtune.lowering.errors import LowtuneError
+from lowtune.lowering.resources import Resources
+from lowtune.presets.schema import Preset
+from lowtune.presets.store import read_presets
+from lowtune.profiles.counters.errors import ProfilerError
+from lowtune.profiles.records import Counters
+from lowtune.scratch import scratch_folder
+from lowtune.search.profiling import profile_settings
+from lowtune.search.space import Space
+from lowtune.search.subject import BASELINE_SECONDS, Subject, expect
+from lowtune.workers.compiling import compile_job
+from lowtune.workers.crew import Crew
+
+
+@dataclass
+class Side:
+    """One column of the table."""
+
+    changes: Settings
+    settings: Settings
+    resources: Resources
+    counters: Counters | None = None
+
+    def rows(self) -> dict[str, str]:
+        return {
+            "registers": f"{self.resources.registers}",
+            "spilled": f"{self.resources.spill_bytes:,} bytes",
+            "shared memory": f"{self.resources.shared_bytes:,} bytes",
+            **(counter_rows(self.counters) if self.counters else {}),
+        }
+
+    def data(self, kernel: str) -> dict[str, Any]:
+        # The keys are there even where no profiler ran.
+        counters = self.counters or Counters.model_construct(kernel=kernel, profiler=None)
+        static = {"config": self.settings, "changes": self.changes, "resources": asdict(self.resources)}
+        return dict(counters) | static
+
+
+@dataclass
+class Profile:
+    kernel: str
+    arch: str
+    arguments: Settings
+    # "stock", and "tuned" if anything was changed.
+    sides: dict[str, Side]
+    # What is missing, and why.
+    notes: list[str] = field(default_factory=list)
+
+    def print(self) -> None:
+        tuned = f", tuned with {show(self.sides['tuned'].changes)}" if "tuned" in self.sides else ""
+        print(f"{self.kernel} on {self.arch}{tuned}")
+        print_columns({name: side.rows() for name, side in self.sides.items()})
+
+    def data(self) -> dict[str, Any]:
+        sides = {name: side.data(self.kernel) for name, side in self.sides.items()}
+        flat = {name: sides["stock"][name] for name in Counters.model_fields}
+        launch = {"target": self.arch, "arguments": self.arguments}
+        return flat | launch | {"stock": sides["stock"], "tuned": sides.get("tuned"), "notes": self.notes}
+
+
+def profile(request: Request, presets_path: Path | None, as_json: bool) -> None:
+    presets = read_presets(presets_path) if presets_path else [] if request.wishes.pinned else default_presets()
+    profiles = []
+    with Crew(1) as crew, scratch_folder() as scratch:
+        crew.start(with_device=False)
+        for capture, prepared in prepare(request, request.captures(scratch), crew):
+            if isinstance(prepared, str):
+                warn(f"{capture.manifest.kernel}: {prepared}")
+                continue
+            subject, space = prepared
+            profiles.append(found := _compiled(subject, space, request, presets, presets_path))
+            _add_counters(found, subject, request)
+            if not as_json:
+                found.print()
+    if not profiles:
+        raise LowtuneError(f"no captured kernel compiles for {request.target.arch}")
+    for note in dict.fromkeys(note for each in profiles for note in each.notes):
+        warn(note)
+    if as_json:
+        print_json([each.data() for each in profiles])
+
+
+def _compiled(subject: Subject, space: Space, request: Request, presets: list[Preset], asked: Path | None) -> Profile:
+    def side(changes: Settings) -> Side:
+        outcome = subject.compiler.call(compile_job, subject.job(changes), seconds=BASELINE_SECONDS)
+        binary = expect(outcome, f"{subject.name} does not compile with {show(changes) or 'its own settings'}")
+        return Side(changes, subject.settings(changes), binary.resources)
+
+    found = Profile(subject.name, subject.target.arch, subject.manifest.match["arguments"], {"stock": side({})})
+    entry = matching_entry(presets, subject, request.gpu)
+    if asked and entry is None:
+        found.notes.append(f"no entry in {asked} is for this launch of {subject.name} on {found.arch}")
+    if changes := tuned_changes(entry, subject, space):
+        try:
+            found.sides["tuned"] = side(changes)
+        except LowtuneError as error:
+            found.notes.append(str(error))
+    elif entry and not space.pinned:
+        found.notes.append(f"the preset for {subject.name} keeps the kernel as shipped")
+    return found
+
+
+def _add_counters(found: Profile, subject: Subject, request: Request) -> None:
+    if request.gpu is None:
+        found.notes.append(
+            f"counters need a GPU, and there is no {found.arch} here; `lowtune profile --from FILE` reads saved ones"
+        )
+        return
+    sides = list(found.sides.values())
+    try:
+        for side, counters in zip(sides, profile_settings(subject, [side.settings for side in sides]), strict=True):
+            side.counters = counters
+    except ProfilerError as error:
+        found.notes.append(str(error))

@@ -1,0 +1,67 @@
+"""The program that a profiler runs: one launch of a capture for each of some settings.
+
+python -P -m lowtune.device.replay CAPTURE ARCH SETTINGS_AS_JSON OWNER_PID
+"""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+import torch
+import triton
+
+from lowtune.capture.store import Capture
+from lowtune.device.buffers import Buffers
+from lowtune.launch.settings import Settings
+from lowtune.launch.variant import Variant
+from lowtune.lowering.environment import adopt_environment
+from lowtune.lowering.targets import Target, find_target
+from lowtune.profiles.timing import last_level_cache_bytes
+
+
+def replay(capture: Capture, target: Target, field: Sequence[Settings], device: str = "cuda") -> None:
+    adopt_environment(capture.manifest.environment)
+    triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device=device))
+    storages = Buffers(capture.manifest.storages, 1, device).storages()
+    launch = capture.launch_on(storages)
+    evictor = torch.zeros(2 * last_level_cache_bytes() // 4, device=device)
+    for settings in field:
+        for storage, content in zip(storages, capture.read_storages(), strict=True):
+            storage.copy_(content)
+        # The author's hooks run here, and may launch kernels of their own.
+        call = launch.resolve(settings)
+        variant = Variant(call, target)
+        variant.load(call)
+        # Reading evicts the cache without leaving dirty lines for the launch to write back.
+        evictor.sum()
+        torch.cuda.synchronize()
+        # A name would not single the launch out: torch has kernels called reduce_kernel, too.
+        with torch.cuda.profiler.profile() if target.vendor == "nvidia" else contextlib.nullcontext():  # type: ignore[no-untyped-call]
+            variant.run(call)
+            torch.cuda.synchronize()
+
+
+def _end_with(owner: int) -> None:
+    """A profiler stands between us, and may have put this process in a group of its own."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        psutil.Process(owner).wait()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def main(folder: str, arch: str, field: str, owner: str) -> None:
+    threading.Thread(target=_end_with, args=[int(owner)], daemon=True).start()
+    try:
+        replay(Capture(Path(folder)), find_target(arch), json.loads(field))
+    except Exception as error:
+        # One line, which can be told from the profiler's own output.
+        sys.exit(f"error in the replay: {type(error).__name__}: {' '.join(str(error).split())}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
