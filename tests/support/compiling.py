@@ -1,8 +1,12 @@
+from dataclasses import replace
+
+from lowtune.capture import kernels
 from lowtune.lowering.explain.explanation import explain
 from lowtune.lowering.internals import specialize
 from lowtune.lowering.lower import lower, site_of, survey
 from lowtune.lowering.resources import assembly, find_resources
 from lowtune.lowering.targets import TARGETS
+from lowtune.workers.compiling import Job
 
 ARCHES = ("sm90", "gfx942", "gfx950")
 AMD = ARCHES[1:]
@@ -30,3 +34,9 @@ def explained(launch, arch, **settings):
 
 def digest(binary, arch):
     return find_resources(binary, TARGETS[arch]).digest
+
+
+def job_of(launch, arch, **settings):
+    call, target = launch.resolve(settings), TARGETS[arch]
+    specialization = replace(specialize(call.kernel, target, (), call.keywords), kernel=None)
+    return Job(kernels.dumps(call.kernel), kernels.dumps(specialization), target, call.knobs, call.facts, {}, [])

@@ -1,24 +1,14 @@
 import importlib.util
 import re
-from dataclasses import replace
 
 import pytest
 import torch
 
-from lowtune.capture import kernels
-from lowtune.lowering.internals import specialize
-from lowtune.lowering.targets import TARGETS
 from lowtune.workers import anatomy
-from lowtune.workers.compiling import Job, anatomy_job
-from support.compiling import ARCHES
+from lowtune.workers.compiling import anatomy_job
+from support.compiling import ARCHES, job_of
 from support.kernels import launch_of, scale_launch
 from support.zoo import make_case
-
-
-def job_of(launch, arch, **settings):
-    call, target = launch.resolve(settings), TARGETS[arch]
-    specialization = replace(specialize(call.kernel, target, (), call.keywords), kernel=None)
-    return Job(kernels.dumps(call.kernel), kernels.dumps(specialization), target, call.knobs, call.facts, {}, [])
 
 
 def titles(pictures):

@@ -14,12 +14,14 @@ from lowtune.lowering.internals import Specialization, stock_ttir
 from lowtune.lowering.knob import KnobValue
 from lowtune.lowering.lower import Survey, lower, site_of, survey
 from lowtune.lowering.resources import Resources, assembly, find_resources
-from lowtune.lowering.site import LaunchFacts
+from lowtune.lowering.site import LaunchFacts, Site
 from lowtune.lowering.targets import Target
 from lowtune.profiles.estimate import estimated_cost
 
-# These need pydantic, which would slow every worker's start.
+# Few jobs need these, and they would slow every worker's start.
 if TYPE_CHECKING:
+    from lowtune.lowering.analysis.launch_values import LaunchValues
+    from lowtune.profiles.records import Work
     from lowtune.reports.anatomy import Anatomy
 
 
@@ -78,6 +80,20 @@ def anatomy_job(job: Job, with_findings: bool = True) -> "Anatomy":
     kernel = job.load()
     compiled = lower(kernel, job.target, job.knobs, job.facts)
     return anatomy_of(kernel, compiled, site_of(compiled, kernel, job.target, job.facts), job.knobs, with_findings)
+
+
+def work_job(job: Job, values: "LaunchValues") -> "Work":
+    """The least that the launch has to do, whatever its knobs. `values` come from `launch_values`."""
+    from lowtune.lowering.analysis.work import count_work
+    from lowtune.profiles.records import Work
+
+    kernel = job.load()
+    site = Site(stock_ttir(kernel, job.target), kernel.signature, kernel.options, job.target, job.facts)
+    try:
+        return Work(**vars(count_work(site, values)))
+    except Exception:
+        # IR of a form that the count does not know. Nothing is a lower bound too.
+        return Work(bytes_read=0, bytes_written=0, is_complete=False)
 
 
 def emit_job(job: Job, stage: str) -> str:
