@@ -32,7 +32,8 @@ def main() -> int:
     pynvml.nvmlInit()
     peaks: dict[int, dict[str, float]] = defaultdict(lambda: dict.fromkeys(COLUMNS, 0.0))
     with tempfile.TemporaryDirectory() as out, tempfile.TemporaryDirectory() as scratch:
-        budget = ["--trials", "2000", "--time", "3600", "--launches", "1"]
+        (config := Path(out, "long.yml")).write_text("{trials: 2000, time: 3600, launches: 1, stop_at_limit: off}")
+        budget = ["--config", str(config)]
         command = ["env", f"TMPDIR={scratch}", sys.executable, "-P", "-m", "lowtune", "tune", "--out", out, *budget]
         with subprocess.Popen([*command, *sys.argv[1:]]) as process:
             while process.poll() is None:

@@ -5,3 +5,4 @@ finalists: 8
 confirm_time: 8
 min_gain: 0.01
 compile_timeout: 180
+stop_at_limit: off

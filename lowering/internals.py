@@ -233,6 +233,9 @@ class LayoutAlgebra:
         self, element: str, layout: str, shape: list[int]
     ) -> tuple[Callable[[list[int]], int], list[tuple[int, int]]]:
         """A buffer's map from an element's position to its offset, and the padding that comes on top."""
+        if math.prod(shape) == 1:
+            # Triton has no linear layout for a single element.
+            return lambda position: 0, []
         memdesc = f"!ttg.memdesc<{'x'.join(map(str, shape))}x{element}, {layout}, #ttg.shared_memory>"
         if "padded_shared" in self._module.aliases[layout]:
             shared = self._probe(memdesc, self._builder.get_gluon_layout_from_memdesc)

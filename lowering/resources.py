@@ -27,6 +27,8 @@ _KINDS = {
 # Both give (label, instruction); in AMDGCN a line has one or the other.
 _SASS = re.compile(r"^\s+/\*0*([0-9a-f]+)\*/\s+(?!NOP)(\S.*?)\s*;", re.MULTILINE)
 _AMDGCN = re.compile(r"^(?:(\.LBB\w+):|\s+((?:[sv]|ds|global|buffer|flat|scratch)_[^;\n]*))", re.MULTILINE)
+# The words of a cubin's code and constants.
+_SECTION = re.compile(r"^\.(?:text|nv\.constant)\S*\n(?:.+\n)+", re.MULTILINE)
 _BRANCH = re.compile(r"(?:\bBRA\b.* 0x|s_c?branch\w* )([\w.]+)")
 # Programs that an SM can hold, and the shared memory that the driver keeps for each.
 _MAX_PROGRAMS, _RESERVED_SHARED = 32, 1024
@@ -53,16 +55,16 @@ def assembly(compiled: Any, target: Target) -> str:
     return str(compiled.asm["ptx" if target.vendor == "nvidia" else "amdgcn"])
 
 
-def find_resources(compiled: Any, target: Target) -> Resources:
+def find_resources(compiled: Any, target: Target, with_instructions: bool = True) -> Resources:
     warps, shared = compiled.metadata.num_warps, compiled.metadata.shared
     if target.vendor == "nvidia":
-        listing = _disassemble(compiled.kernel)
-        code = _SASS.findall(listing)
+        listing = _dump(compiled.kernel, "-res-usage", "-elf", *["-sass"] * with_instructions)
+        code, content = _SASS.findall(listing), _SECTION.findall(listing)
         registers, spilled = _number(r"\bREG:", listing), _number(r"\bSTACK:", listing)
         shared_taken = shared + _RESERVED_SHARED
     else:
         listing = assembly(compiled, target)
-        code = _AMDGCN.findall(listing)
+        code = content = _AMDGCN.findall(listing)
         registers, spilled = _number(r"\.vgpr_count:", listing), _number(r"\.private_segment_fixed_size:", listing)
         shared_taken = max(1, shared)
     # Both vendors hand out registers in eights, within each quarter of a unit.
@@ -74,7 +76,7 @@ def find_resources(compiled: Any, target: Target) -> Resources:
     }
     limit = min(limits, key=limits.__getitem__)
     return Resources(
-        digest=hashlib.sha256(repr((code, warps, registers, shared)).encode()).hexdigest()[:16],
+        digest=hashlib.sha256(repr((content, warps, registers, shared)).encode()).hexdigest()[:16],
         num_warps=warps,
         registers=registers,
         spill_bytes=spilled,
@@ -112,11 +114,11 @@ def _number(label: str, listing: str) -> int:
     return max(map(int, re.findall(label + r"\s*(\d+)", listing)))
 
 
-def _disassemble(cubin: bytes) -> str:
+def _dump(cubin: bytes, *flags: str) -> str:
     tools = triton.knobs.nvidia
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        command = [tools.cuobjdump.path, "-res-usage", "-sass", file.name]
+        command = [tools.cuobjdump.path, *flags, file.name]
         environment = {"NVDISASM_PATH": tools.nvdisasm.path.rpartition("/")[0]}
         return subprocess.run(command, check=True, capture_output=True, text=True, env=environment).stdout

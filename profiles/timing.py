@@ -6,6 +6,11 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+# A replay this long hides the few microseconds that starting it takes.
+REPLAY_US = 2000
+MAX_LAUNCHES = 128
+# Copies of a launch's data together exceed the last-level cache this many times.
+CACHE_MULTIPLE = 3
 # AMD's Infinity Cache lies beyond the L2 that the driver reports.
 AMD_LAST_LEVEL_BYTES = 256 * 2**20
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from lowtune.profiles.records import AT_LIMIT
+from lowtune.profiles.records import AT_LIMIT, Roofline
 from lowtune.profiles.telemetry.flagging import flags
 from lowtune.reports.labels import first_shape
 from lowtune.reports.run import LaunchResult, Rejection
@@ -66,16 +66,20 @@ def percent_of_limit(share: float) -> str:
 
 def limit(result: LaunchResult) -> str:
     """The distance to the hardware's limit; with no time, the least that the hardware allows."""
-    if not (roofline := result.roofline):
-        return ""
-    share, is_complete = reached(result), roofline.work.is_complete
+    time_us = result.best_us or result.baseline_us
+    return distance_to_limit(result.roofline, time_us, result.objective) if result.roofline else ""
+
+
+def distance_to_limit(roofline: Roofline, time_us: float | None, objective: str = "time") -> str:
+    share, is_complete = roofline.reached(time_us) if time_us else None, roofline.work.is_complete
     ceilings = "measured ceilings" if roofline.ceilings == "measured" else "data sheet ceilings"
     if share is None:
         floor = f"{'' if is_complete else 'at least '}{roofline.floors_us[roofline.limit]:,.2f} us"
         return f"The {roofline.limit} limit sets a floor of {floor} ({ceilings})"
     distance = "At" if share >= 1 else f"{'At' if is_complete else 'At least'} {percent_of_limit(share)} of"
-    nothing_left = f": nothing left to gain{' in time' if result.objective == 'energy' else ''}"
-    return f"{distance} the {roofline.limit} limit{nothing_left if is_at_limit(result) else ''} ({ceilings})"
+    nothing_left = f": nothing left to gain{' in time' if objective == 'energy' else ''}"
+    is_final = roofline.ceilings == "measured" and share >= AT_LIMIT
+    return f"{distance} the {roofline.limit} limit{nothing_left if is_final else ''} ({ceilings})"
 
 
 def cautions(result: LaunchResult) -> list[str]:

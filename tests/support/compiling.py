@@ -33,7 +33,7 @@ def explained(launch, arch, **settings):
 
 
 def digest(binary, arch):
-    return find_resources(binary, TARGETS[arch]).digest
+    return find_resources(binary, TARGETS[arch], with_instructions=False).digest
 
 
 def job_of(launch, arch, **settings):

@@ -1,16 +1,21 @@
 """From trials to a verdict and a preset: real compiles, with a scripted device worker in place of a GPU."""
 
+import math
 import random
 from dataclasses import replace
 
+import optuna
 import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from lowtune.capture.store import find_captures
 from lowtune.device.service import Baseline
 from lowtune.launch.gpu import Gpu
 from lowtune.lowering.targets import find_target
 from lowtune.presets.store import read_preset, save_preset
-from lowtune.search import tuning
+from lowtune.profiles.roofline import roofline
+from lowtune.reports import wording
+from lowtune.search import limit, tuning
 from lowtune.search.config import load_config
 from lowtune.search.space import Wishes, build_space
 from lowtune.search.subject import Subject
@@ -18,68 +23,153 @@ from lowtune.workers.crew import Crew
 from support.cli import PROGRAMS, lowtune
 
 TARGET = find_target("h100")
+WARPS = {"num_warps": [4, 1, 2]}
+
+
+def by_warps(shares):
+    return lambda settings: shares[settings.get("num_warps", 4)]
 
 
 @pytest.fixture(scope="module")
-def tune(tmp_path_factory):
-    home = tmp_path_factory.mktemp("verdict")
-    lowtune("capture", "--out", "saved", PROGRAMS / "faulty.py", cwd=home)
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("verdict")
+    lowtune("capture", "--out", "saved", PROGRAMS / "faulty.py", cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def tune(home):
     with Crew(1) as crew, pytest.MonkeyPatch.context() as patch:
         subject = Subject(find_captures(home / "saved")[0], TARGET, crew.compilers[0])
-        space = replace(build_space(subject, Wishes()), dimensions={"num_warps": [4, 1, 2]})
-        tuner = tuning.Tuner(crew, load_config([], TARGET, time=300), TARGET, Gpu("Scripted GPU", "sm90"))
         patch.setattr(crew, "start", lambda **_: None)
 
-        def scripted(screened, raced, faults=None):
-            """Each table gives the share of the baseline's time, by warp count."""
-            noise = random.Random(0)
+        def scripted(screened, raced=None, fault=lambda _: None, dimensions=WARPS, **more):
+            """`screened`, `raced` and `joules` give a candidate's share of the baseline's figure."""
+            noise, joules = random.Random(0), more.pop("joules", None)
+            floor_us, no_telemetry = more.pop("floor_us", 1), more.pop("no_telemetry", None)
+
+            def rounds(share, scale, field):
+                return [[scale * share(each) * noise.gauss(1, 0.002) for _ in range(30)] for each in field]
+
             answers = {
-                "screen": lambda settings: screened[settings["num_warps"]],
-                "neighbours": lambda: None,
-                "recheck": lambda settings: (faults or {}).get(settings["num_warps"]),
-                "race": lambda field, *_: [
-                    [100 * raced[each.get("num_warps", 4)] * noise.gauss(1, 0.003) for _ in range(30)] for each in field
-                ],
+                "screen": screened,
+                "screen_energy": lambda settings: (joules(settings), screened(settings)),
+                "recheck": fault,
+                "race": lambda field, *_: rounds(raced or screened, 100, field),
+                "joules": lambda field, *_: rounds(joules, 0.05, field),
+                "roofline": lambda work: roofline(
+                    work, 1e6 * (work.bytes_read + work.bytes_written) / floor_us, {}, "measured"
+                ),
             }
 
             class Device:
-                worker, baseline = crew.device, Baseline(100.0, {"Y": 1e-6})
+                worker, baseline = crew.device, Baseline(100.0, {"Y": 1e-6}, no_telemetry=no_telemetry)
 
                 def __init__(self, *_):
                     pass
 
                 def call(self, method, *args, **_):
-                    return answers[method](*args)
+                    return answers[method](*args) if method in answers else None
 
                 def submit(self, method, *args):
-                    self.worker.submit(float, self.call(method, *args), seconds=300)
+                    answer = self.call(method, *args)
+                    self.worker.submit(tuple if isinstance(answer, tuple) else float, answer, seconds=300)
 
                 def result(self):
                     return self.worker.result()
 
             patch.setattr(tuning, "Device", Device)
-            result = tuner.tune(subject, space, tmp_path_factory.mktemp("study") / "log", lambda *_: None)
+            space = replace(build_space(subject, Wishes()), dimensions=dimensions)
+            tuner = tuning.Tuner(crew, load_config([], TARGET, time=300, **more), TARGET, Gpu("Scripted GPU", "sm90"))
+            (home / "study.log").unlink(missing_ok=True)
+            result = tuner.tune(subject, space, home / "study.log", lambda *_: None)
             return result, read_preset(save_preset(tuning.preset_for(subject, result, 4), home))
 
         yield scripted
 
 
 def test_the_final_comparison_picks_the_winner_and_gives_the_figures(tune):
-    result, preset = tune(screened={1: 0.5, 2: 0.9}, raced={4: 1, 1: 0.95, 2: 0.8})
+    result, preset = tune(by_warps({1: 0.5, 2: 0.9}), by_warps({4: 1, 1: 0.95, 2: 0.8}))
     assert (result.verdict, result.config, result.trials) == ("gain", {"num_warps": 2}, 3)
     assert result.interval[0] < 1.25 < result.interval[1]
     (entry,) = preset.entries
     assert (entry.knobs, entry.match.grid, preset.gpu) == ({"num_warps": 2}, (256, 1, 1), "Scripted GPU")
     assert (entry.evidence.best_us, entry.evidence.tolerance) == (result.best_us, {"Y": 1e-6})
+    assert [(each.setting, each.factor) for each in result.worth] == [("num_warps", result.speedup)]
+    assert result.stock.anatomy != result.tuned.anatomy is not None
 
 
 def test_a_gain_that_does_not_repeat_is_no_gain(tune):
-    result, preset = tune(screened={1: 0.93, 2: 1.1}, raced={4: 1, 1: 0.99})
+    result, preset = tune(by_warps({1: 0.93, 2: 1.1}), by_warps({4: 1, 1: 0.99}))
     assert (result.verdict, result.config, result.best_us) == ("no gain", {}, result.baseline_us)
     assert preset.entries[0].settings == {}
 
 
 def test_a_finalist_that_fails_the_harder_check_cannot_win(tune):
-    result, _ = tune(screened={1: 0.5, 2: 0.9}, raced={4: 1, 1: 0.5, 2: 0.9}, faults={1: "Y differs"})
+    result, _ = tune(by_warps({4: 1, 1: 0.5, 2: 0.9}), fault=by_warps({1: "Y differs", 2: None}))
     assert result.config == {"num_warps": 2}
     assert [trial.status for trial in result.history if trial.changes == {"num_warps": 1}] == ["wrong"]
+
+
+def test_optuna_reads_the_journal(tune, home):
+    tune(by_warps({4: 1, 1: 0.5, 2: 0.9}))
+    study = optuna.load_study(study_name=None, storage=JournalStorage(JournalFileBackend(str(home / "study.log"))))
+    assert (study.best_params, study.best_value) == ({"num_warps": 1}, 0.5)
+
+
+THREE = {"num_warps": [4, 2], "load_cache": ["auto", "cg"], "vector_width": ["auto", 32]}
+
+
+def product_of(factors):
+    return lambda settings: math.prod(factors.get(change, 1) for change in settings.items())
+
+
+# The cache policy looks like a gain only in its brief trials.
+LUCKY = product_of({("num_warps", 2): 0.8, ("load_cache", "cg"): 0.9, ("vector_width", 32): 0.9})
+REAL = product_of({("num_warps", 2): 0.8, ("vector_width", 32): 0.9})
+
+
+def test_a_change_that_is_worth_nothing_leaves_the_preset(tune):
+    result, preset = tune(LUCKY, REAL, dimensions=THREE, finalists=1)
+    assert preset.entries[0].knobs == {"num_warps": 2, "vector_width": 32}
+    assert [(each.setting, round(each.factor, 2), each.is_dropped) for each in result.worth] == [
+        ("num_warps", 1.25, False),
+        ("vector_width", 1.11, False),
+        ("load_cache", 1.0, True),
+    ]
+
+
+def test_a_change_stays_if_the_rest_is_wrong_without_it(tune):
+    def fault(settings):
+        return None if "load_cache" in settings else "Y differs"
+
+    _, preset = tune(LUCKY, REAL, fault, THREE, finalists=1)
+    assert preset.entries[0].knobs == {"num_warps": 2, "vector_width": 32, "load_cache": "cg"}
+
+
+@pytest.mark.parametrize(
+    ("floor_us", "stop_at_limit", "has_stopped"), [(96, True, True), (90, True, False), (96, False, False)]
+)
+def test_the_search_stops_at_the_memory_limit(tune, monkeypatch, floor_us, stop_at_limit, has_stopped):
+    monkeypatch.setattr(limit, "PATIENCE", 2)
+    result, _ = tune(lambda _: 1.0, dimensions=THREE, floor_us=floor_us, stop_at_limit=stop_at_limit)
+    assert result.stopped_at_limit == has_stopped == (result.trials < 8)
+    assert wording.limit(result).startswith(f"At {floor_us}% of the memory limit")
+    assert ("nothing left to gain" in wording.limit(result)) == (floor_us == 96)
+
+
+def test_the_most_frugal_candidate_wins_for_energy_though_it_is_slower(tune):
+    times, joules = by_warps({4: 1, 1: 1.25, 2: 0.5}), by_warps({4: 1, 1: 0.8, 2: 0.9})
+    result, preset = tune(times, joules=joules, objective="Energy")
+    assert (result.config, round(result.speedup, 2), round(result.energy_gain, 2)) == ({"num_warps": 1}, 0.8, 1.25)
+    assert (result.stock.joules, result.tuned.joules) == pytest.approx((0.05, 0.04), rel=0.01)
+    assert {(trial.cost, trial.time) for trial in result.history[1:]} == {(0.8, 1.25), (0.9, 0.5)}
+    assert (preset.entries[0].evidence.objective, preset.entries[0].evidence.energy_gain) == (
+        "energy",
+        result.energy_gain,
+    )
+
+
+def test_with_no_telemetry_tuning_goes_on_for_time(tune):
+    result, _ = tune(by_warps({4: 1, 1: 1.25, 2: 0.5}), objective="energy", no_telemetry="install NVML")
+    assert (result.objective, result.config, result.notices[0]) == ("time", {"num_warps": 2}, "install NVML")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-SWITCHES = ("--json", "--exact")
+SWITCHES = ("--json", "--exact", "--profile")
 SOURCE_HELP = "A capture folder, a .py file with its arguments, or `-- any command`. lowtune's flags go before it."
 Source = Annotated[list[str], typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
 Kernels = Annotated[list[str] | None, typer.Option("--kernel", metavar="GLOB", help="Only kernels with such a name.")]

@@ -53,6 +53,8 @@ def tune(
     rtol: flags.Rtol = None,
     atol: flags.Atol = None,
     reference: flags.ReferenceName = None,
+    objective: Annotated[str | None, typer.Option(metavar="WHAT", help="time (the default), or energy.")] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Read counters and energy, stock and tuned.")] = False,
 ) -> None:
     """Captures, searches, checks and measures; writes presets and a report."""
     from lowtune.cli import request, tuning
@@ -60,9 +62,8 @@ def tune(
     extent = Extent(skip, stop_after, capture_time)
     check = {"exact": exact or None, "rtol": rtol, "atol": atol, "reference": reference}
     budget = {"trials": trials, "time": time, "launches": launches, "total_time": total_time}
-    asked = request.Request.parse(
-        source, kernel, target, sets, space, config, extent, constraints=constraints, **budget, **check
-    )
+    aims = {"constraints": constraints, "objective": objective, "profile": profile or None}
+    asked = request.Request.parse(source, kernel, target, sets, space, config, extent, **budget, **check, **aims)
     raise typer.Exit(tuning.tune(asked, out, as_json))
 
 

@@ -3,7 +3,7 @@
 from itertools import islice, zip_longest
 
 from lowtune.profiles.counters.table import NOT_KNOWN, rows
-from lowtune.profiles.records import Counters
+from lowtune.profiles.records import Counters, Roofline, Telemetry
 
 # rocprofiler-compute collects about 2,000.
 MAX_OTHER_COUNTERS = 12
@@ -16,6 +16,19 @@ def counter_rows(counters: Counters, with_other: bool = False) -> dict[str, str]
         if (hidden := len(counters.other) - MAX_OTHER_COUNTERS) > 0:
             shown["more counters"] = f"{hidden:,} (--json lists them)"
     return shown
+
+
+def work_line(roofline: Roofline) -> str:
+    work = roofline.work
+    operations = "".join(f", {count:.3g} {unit} operations" for unit, count in work.operations.items())
+    source = "the IR" if work.basis == "IR" else "counters"
+    return f"work, from {source}: {work.bytes_read:,} bytes read, {work.bytes_written:,} written{operations}"
+
+
+def card_line(telemetry: Telemetry) -> str:
+    readings = {"MHz": telemetry.clock_mhz, "W": telemetry.power_watts, "C": telemetry.temperature_c}
+    known = ", ".join(f"{value:,.0f} {unit}" for unit, value in readings.items() if value is not None)
+    return known and f"the card, while timed: {known}"
 
 
 def print_columns(columns: dict[str, dict[str, str]]) -> None:

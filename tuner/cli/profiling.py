@@ -1,11 +1,12 @@
 """`lowtune profile SOURCE`: the kernel as shipped beside the tuned one."""
 
+import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from lowtune.cli.output import print_json, warn
-from lowtune.cli.profile_table import counter_rows, print_columns
+from lowtune.cli.profile_table import card_line, counter_rows, print_columns, work_line
 from lowtune.cli.request import Request
 from lowtune.cli.subjects import prepare
 from lowtune.cli.tuned import default_presets, matching_entry, tuned_changes
@@ -15,9 +16,15 @@ from lowtune.lowering.resources import Resources
 from lowtune.presets.schema import Preset
 from lowtune.presets.store import read_presets
 from lowtune.profiles.counters.errors import ProfilerError
-from lowtune.profiles.records import Counters
+from lowtune.profiles.records import Counters, Roofline, Telemetry
+from lowtune.profiles.telemetry import flags
+from lowtune.reports import wording
 from lowtune.scratch import scratch_folder
+from lowtune.search.device import Device
+from lowtune.search.limit import count_work, find_roofline, with_counters
 from lowtune.search.profiling import profile_settings
+from lowtune.search.race import timed_in_alternation
+from lowtune.search.sides import read_joules
 from lowtune.search.space import Space
 from lowtune.search.subject import BASELINE_SECONDS, Subject, expect
 from lowtune.workers.compiling import compile_job
@@ -32,9 +39,13 @@ class Side:
     settings: Settings
     resources: Resources
     counters: Counters | None = None
+    measured_us: float | None = None
+    joules: float | None = None
 
     def rows(self) -> dict[str, str]:
         return {
+            **({"time, measured": f"{self.measured_us:,.2f} us"} if self.measured_us else {}),
+            **({"energy, measured": wording.energy(self.joules)} if self.joules else {}),
             "registers": f"{self.resources.registers}",
             "spilled": f"{self.resources.spill_bytes:,} bytes",
             "shared memory": f"{self.resources.shared_bytes:,} bytes",
@@ -45,7 +56,7 @@ class Side:
         # The keys are there even where no profiler ran.
         counters = self.counters or Counters.model_construct(kernel=kernel, profiler=None)
         static = {"config": self.settings, "changes": self.changes, "resources": asdict(self.resources)}
-        return dict(counters) | static
+        return dict(counters) | static | {"measured_us": self.measured_us, "joules": self.joules}
 
 
 @dataclass
@@ -57,16 +68,27 @@ class Profile:
     sides: dict[str, Side]
     # What is missing, and why.
     notes: list[str] = field(default_factory=list)
+    roofline: Roofline | None = None
+    telemetry: Telemetry | None = None
 
     def print(self) -> None:
         tuned = f", tuned with {show(self.sides['tuned'].changes)}" if "tuned" in self.sides else ""
         print(f"{self.kernel} on {self.arch}{tuned}")
         print_columns({name: side.rows() for name, side in self.sides.items()})
+        if self.roofline:
+            print(f"  {work_line(self.roofline)}")
+            timed = {f"{name}: ": side.measured_us for name, side in self.sides.items() if side.measured_us}
+            for label, time_us in timed.items() or [("", None)]:
+                print(f"  {label}{wording.distance_to_limit(self.roofline, time_us)}")
+        if self.telemetry and (line := card_line(self.telemetry)):
+            print(f"  {line}")
 
     def data(self) -> dict[str, Any]:
         sides = {name: side.data(self.kernel) for name, side in self.sides.items()}
         flat = {name: sides["stock"][name] for name in Counters.model_fields}
-        launch = {"target": self.arch, "arguments": self.arguments}
+        launch: dict[str, Any] = {"target": self.arch, "arguments": self.arguments}
+        launch["roofline"] = self.roofline and self.roofline.model_dump() | {"floors_us": self.roofline.floors_us}
+        launch["telemetry"] = self.telemetry and self.telemetry.model_dump()
         return flat | launch | {"stock": sides["stock"], "tuned": sides.get("tuned"), "notes": self.notes}
 
 
@@ -74,7 +96,7 @@ def profile(request: Request, presets_path: Path | None, as_json: bool) -> None:
     presets = read_presets(presets_path) if presets_path else [] if request.wishes.pinned else default_presets()
     profiles = []
     with Crew(1) as crew, scratch_folder() as scratch:
-        crew.start(with_device=False)
+        crew.start(with_device=request.gpu is not None)
         for capture, prepared in prepare(request, request.captures(scratch), crew):
             if isinstance(prepared, str):
                 warn(f"{capture.manifest.kernel}: {prepared}")
@@ -82,6 +104,9 @@ def profile(request: Request, presets_path: Path | None, as_json: bool) -> None:
             subject, space = prepared
             profiles.append(found := _compiled(subject, space, request, presets, presets_path))
             _add_counters(found, subject, request)
+            device = _add_measurements(found, subject, request, crew)
+            work = with_counters(count_work(subject), found.sides["stock"].counters)
+            found.roofline = find_roofline(work, found.arch, device, found.notes)
             if not as_json:
                 found.print()
     if not profiles:
@@ -94,7 +119,12 @@ def profile(request: Request, presets_path: Path | None, as_json: bool) -> None:
 
 def _compiled(subject: Subject, space: Space, request: Request, presets: list[Preset], asked: Path | None) -> Profile:
     def side(changes: Settings) -> Side:
-        outcome = subject.compiler.call(compile_job, subject.job(changes), seconds=BASELINE_SECONDS)
+        try:
+            job = subject.job(changes)
+        except Exception as error:
+            # The user's grid, heuristics or hooks have no answer for these values.
+            raise LowtuneError(f"{subject.name} cannot be launched with {show(changes)}: {error}") from error
+        outcome = subject.compiler.call(compile_job, job, seconds=BASELINE_SECONDS)
         binary = expect(outcome, f"{subject.name} does not compile with {show(changes) or 'its own settings'}")
         return Side(changes, subject.settings(changes), binary.resources)
 
@@ -110,6 +140,29 @@ def _compiled(subject: Subject, space: Space, request: Request, presets: list[Pr
     elif entry and not space.pinned:
         found.notes.append(f"the preset for {subject.name} keeps the kernel as shipped")
     return found
+
+
+def _add_measurements(found: Profile, subject: Subject, request: Request, crew: Crew) -> Device | None:
+    """Times, joules and telemetry. Returns the device, if the launch runs on it."""
+    if request.gpu is None or not subject.manifest.has_real_values:
+        return None
+    sides = list(found.sides.values())
+    settings = [side.settings for side in sides]
+    try:
+        device = Device(crew.device, subject, request.config.run_timeout)
+        for side, times in zip(sides, expect(timed_in_alternation(device, settings, request.config), ""), strict=True):
+            side.measured_us = round(statistics.median(times), 2)
+        found.telemetry = expect(device.call("telemetry"), "")
+    except LowtuneError as error:
+        found.notes.append(f"{subject.name} is not timed: {error}")
+        return None
+    found.notes += filter(None, [device.baseline.neighbours, *(flags(found.telemetry) if found.telemetry else ())])
+    if isinstance(joules := device.baseline.no_telemetry or read_joules(settings, device), str):
+        found.notes.append(joules)
+    else:
+        for side, each in zip(sides, joules, strict=True):
+            side.joules = each
+    return device
 
 
 def _add_counters(found: Profile, subject: Subject, request: Request) -> None:

@@ -13,16 +13,16 @@ import triton
 from lowtune.capture.store import Capture
 from lowtune.cli.output import print_json
 from lowtune.cli.progress import show_progress
+from lowtune.cli.reporting import write_report
 from lowtune.cli.request import Request
 from lowtune.cli.subjects import Prepared
-from lowtune.cli.summary import summary
+from lowtune.cli.summary import next_commands, summary
 from lowtune.files import write_atomically
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.presets.fitting import fits
 from lowtune.presets.schema import Entry
 from lowtune.presets.sizes import has_range
 from lowtune.presets.store import save_preset, update_preset
-from lowtune.reports import html
 from lowtune.reports.run import LaunchResult, Run
 from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.ranges import range_presets
@@ -67,7 +67,10 @@ class Session:
     def merge_ranges(self) -> None:
         """Puts entries for ranges in place of those of measured launches that differ only in their sizes."""
         tuners = {each.capture.folder: tuner for each, tuner in self._tuned}
-        for chain in chains([each for each, _ in self._tuned if each.result.evidence == "measured"]):
+        timed = [
+            each for each, _ in self._tuned if (each.result.evidence, each.result.objective) == ("measured", "time")
+        ]
+        for chain in chains(timed):
             print(f"{chain[0].result.kernel}: looking for ranges over {len(chain)} sizes", file=sys.stderr)
             for preset, covered in range_presets(chain, tuners[chain[0].capture.folder]):
                 (entry,), replaced = preset.entries, [each.entry for each in covered]
@@ -87,11 +90,12 @@ class Session:
         self._run.launches.insert(place, result)
 
     def _store(self) -> None:
-        write_atomically(self._folder / "run.json", self._run.model_dump_json(indent=1))
+        write_atomically(self._folder / "run.json", self._run.model_dump_json())
 
     def _resumed(self, tuner: Tuner, subject: Subject, space: Space, number: int) -> LaunchResult:
         title = f"[{number}/{self._total}] {subject.name}"
-        checkpoint = Checkpoint.resume(self._out, subject, space, tuner.gpu, tuner.config.check_for(subject.name))
+        rules = tuner.config.check_for(subject.name) | {"objective": tuner.config.objective}
+        checkpoint = Checkpoint.resume(self._out, subject, space, tuner.gpu, rules)
         self._checkpoints.append(checkpoint)
         if result := checkpoint.result(tuner.config):
             print(f"{title}: finished before the interruption", file=sys.stderr)
@@ -115,15 +119,17 @@ class Session:
 
     def finish(self, as_json: bool) -> int:
         """Writes the report, prints the summary, and gives the exit code."""
+        commands = next_commands(self._run.launches, self._request, self._out)
+        self._run.next_command = next(iter(commands.values()), "")
         self._store()
-        report = self._out / "report.html"
-        write_atomically(report, html.render(self._run))
+        report = write_report(self._run, self._out)
         for checkpoint in self._checkpoints:
             checkpoint.discard()
         ranked = sorted(self._run.launches, key=lambda launch: launch.rank)
-        print(summary(ranked, self._request, self._out, report), file=sys.stderr if as_json else sys.stdout)
+        print(summary(ranked, commands, report), file=sys.stderr if as_json else sys.stdout)
         if as_json:
-            print_json([launch.model_dump(mode="json") for launch in self._run.launches])
+            bulky = {side: {"anatomy"} for side in ("stock", "tuned")}
+            print_json([launch.model_dump(mode="json", exclude=bulky) for launch in self._run.launches])
         return 0 if any(launch.preset for launch in self._run.launches) else 1
 
 

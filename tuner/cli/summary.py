@@ -10,24 +10,31 @@ from lowtune.reports import wording
 from lowtune.reports.run import LaunchResult
 
 
-def summary(launches: list[LaunchResult], request: Request, out: Path, report: Path) -> str:
+def summary(launches: list[LaunchResult], commands: dict[str, str], report: Path) -> str:
     """`launches` are in the order of their tuning."""
     lines = [line for launch in launches if not launch.is_left for line in _described(launch)]
     if left := [launch for launch in launches if launch.is_left]:
         counts = Counter(launch.kernel for launch in left)
         names = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in counts.items())
         lines += ["", f"Not tuned{wording.joint_share(left)}: {names}", f"  {left[0].reason}"]
-    lines += ["", f"Report: {report}"]
+    lines += [f"note: {notice}" for notice in dict.fromkeys(each for launch in launches for each in launch.notices)]
+    lines += ["", f"Report: {report}", *(f"{purpose}\n  {command}" for purpose, command in commands.items())]
+    return "\n".join(lines)
+
+
+def next_commands(launches: list[LaunchResult], request: Request, out: Path) -> dict[str, str]:
+    """By the words that introduce each."""
+    commands = {}
     kinds, folder = {launch.evidence for launch in launches if launch.preset}, shlex.quote(str(out))
     if "measured" in kinds:
         program = request.typed_source if request.command else "-- python YOUR_PROGRAM.py"
-        lines += ["Apply the presets with:", f"  lowtune run --presets {folder} {program}"]
+        commands["Apply the presets with:"] = f"lowtune run --presets {folder} {program}"
     if "estimated" in kinds:
         needs_values = request.gpu is not None
         source = "YOUR_PROGRAM.py" if needs_values else request.typed_source
-        lines += ["An estimate is never applied. Check and time the shortlist on the GPU with:"]
-        lines += [f"  lowtune verify {folder} {source}"]
-    return "\n".join(lines)
+        purpose = "An estimate is never applied. Check and time the shortlist on the GPU with:"
+        commands[purpose] = f"lowtune verify {folder} {source}"
+    return commands
 
 
 def _described(launch: LaunchResult) -> list[str]:
@@ -35,6 +42,8 @@ def _described(launch: LaunchResult) -> list[str]:
     usage = wording.usage(launch.count, launch.share)
     lines = [wording.headline(launch)]
     lines += [f"with {show(launch.changes)}"] if launch.changes else []
+    lines += [wording.limit(launch)] if launch.roofline and launch.evidence != "estimated" else []
+    lines += ["so the search stopped early"] if launch.stopped_at_limit else []
     lines += [wording.coverage(launch)] if launch.range else []
     for edit in launch.edits:
         change = " -> ".join(" ".join(text.split()) for text in (edit.before, edit.after) if text)

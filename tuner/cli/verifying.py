@@ -39,6 +39,7 @@ def verify(path: Path, request: Request, as_json: bool) -> int:
         for capture, prepared in prepare(request, captures, crew):
             entries = _entries(presets, capture, request)
             budget = {"trials": 1 + len(entries), "time": BASELINE_SECONDS, "sampler": "guided"}
+            budget |= {"objective": entries[0].evidence.objective, "stop_at_limit": False}
             # An entry is held to the rule that it was tuned under, unless the user gives another.
             if entries[0].evidence.check.reference and "reference" not in request.config.check_for(
                 capture.manifest.kernel

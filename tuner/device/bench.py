@@ -13,6 +13,7 @@ from lowtune.capture.store import Capture
 from lowtune.device.buffers import Buffers
 from lowtune.device.checker import Checker, Run, Unverifiable, is_varied, other_values
 from lowtune.device.faults import Fault
+from lowtune.device.instruments import Instruments
 from lowtune.device.reference import ReferenceFile, run_reference
 from lowtune.device.roles import find_roles
 from lowtune.device.tolerance import Strictness
@@ -23,17 +24,16 @@ from lowtune.launch.variant import Variant
 from lowtune.lowering.analysis.effects import Effects
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.targets import Target
+from lowtune.profiles.ceilings import measured_roofline
 from lowtune.profiles.neighbours import find_neighbours
-from lowtune.profiles.timing import Replay, Stopwatch, last_level_cache_bytes
+from lowtune.profiles.records import Roofline, Telemetry, Work
+from lowtune.profiles.timing import CACHE_MULTIPLE, MAX_LAUNCHES, REPLAY_US, Replay, Stopwatch, last_level_cache_bytes
 
-# A replay this long hides the few microseconds that starting it takes.
-REPLAY_US = 2000
-MAX_LAUNCHES = 128
-# The copies together exceed the last-level cache this many times, and take at most this share of free memory.
-CACHE_MULTIPLE, MEMORY_SHARE = 3, 0.4
-SCREENING_ROUNDS = 5
-# A candidate this much slower in one replay is not timed further.
-HOPELESS = 1.5
+# Of free memory, for the copies that launches rotate through.
+MEMORY_SHARE = 0.4
+SCREENING_ROUNDS = 4
+# A candidate this much slower than the best so far, in one replay, is not timed further.
+HOPELESS = 1.1
 # A finalist is run and checked again for this long.
 REPEAT_SECONDS = 0.15
 # For the comparison's chunks and the cache's evictor.
@@ -61,22 +61,28 @@ class Bench:
         self._stock = self._variant(self._shipped)
         self.checker = self._checker(self._inputs)
         self._rotation, self._launches = self._buffers, [self._launch]
-        self._stopwatch = Stopwatch(self._restore)
+        self._stopwatch, self.instruments = Stopwatch(self._restore), Instruments(self._restore)
+        self._best_share = 1.0
         self._rotate(self._stopwatch.alternate([self._replay(self._stock, self._shipped)], 1)[0][0])
         self._baseline = self._replay(self._stock, self._shipped)
         self.baseline_us = statistics.median(self._stopwatch.alternate([self._baseline], SCREENING_ROUNDS)[0])
 
+    def check(self, settings: Settings) -> str | None:
+        """What is wrong with a candidate."""
+        return self._fault(self._variant(settings), settings)
+
     def screen(self, settings: Settings) -> str | float:
         """What is wrong with a candidate, or else its time as a share of the baseline's."""
         variant = self._variant(settings)
-        if fault := self.checker.fault(self._runner(variant, settings, self._launch)):
-            self._check_unharmed(fault)
+        return self._fault(variant, settings) or self._time_share(self._replay(variant, settings))
+
+    def screen_energy(self, settings: Settings) -> str | tuple[float, float]:
+        """What is wrong with a candidate, or else its energy and its time as shares of the baseline's."""
+        variant = self._variant(settings)
+        if fault := self._fault(variant, settings):
             return fault
-        replays = [self._baseline, self._replay(variant, settings)]
-        ratios = self._ratios(replays, 1)
-        if ratios[0] < HOPELESS:
-            ratios += self._ratios(replays, SCREENING_ROUNDS - 1)
-        return statistics.median(ratios)
+        replay = self._replay(variant, settings)
+        return self.instruments.energy_share(self._baseline, replay), self._time_share(replay)
 
     def recheck(self, settings: Settings) -> str | None:
         """A finalist's harder check: repeated, and on other values too."""
@@ -96,7 +102,29 @@ class Bench:
         rounds = min(10 * min_rounds, max(min_rounds, int(seconds / round_seconds)))
         # The first rounds bring clocks and power to their steady state.
         warm_up = rounds // 4
-        return [times[warm_up:] for times in self._stopwatch.alternate(replays, warm_up + rounds)]
+        with self.instruments.watching():
+            return [times[warm_up:] for times in self._stopwatch.alternate(replays, warm_up + rounds)]
+
+    def joules(self, candidates: Sequence[Settings], rounds: int, seconds: float) -> list[list[float]]:
+        """Fresh readings for a launch of each candidate, taken in alternation."""
+        replays = [self._replay(self._variant(settings), settings) for settings in candidates]
+        with self.instruments.watching():
+            return self.instruments.joules(replays, rounds, seconds)
+
+    def telemetry(self) -> Telemetry | None:
+        """During the latest race, or else under the baseline."""
+        if self.instruments.telemetry is None:
+            with self.instruments.watching():
+                self._stopwatch.alternate([self._baseline], SCREENING_ROUNDS)
+        return self.instruments.telemetry
+
+    def roofline(self, work: Work) -> Roofline | None:
+        try:
+            return measured_roofline(work)
+        except torch.OutOfMemoryError:
+            return None
+        finally:
+            torch.cuda.empty_cache()
 
     @functools.cached_property
     def _second_checker(self) -> Checker | None:
@@ -116,12 +144,20 @@ class Bench:
         arguments = self._launch.resolve(self._shipped).arguments
         return functools.partial(run_reference, self._reference, arguments, self._effects.written)
 
-    def _check_unharmed(self, fault: Fault) -> None:
-        """A write beyond the guard bands may have hit the expected values, and would fail every later candidate."""
-        if not self.checker.baseline_fault and self.checker.fault(
-            self._runner(self._stock, self._shipped, self._launch)
-        ):
+    def _fault(self, variant: Variant, settings: Settings) -> Fault | None:
+        fault = self.checker.fault(self._runner(variant, settings, self._launch))
+        # A write beyond the guard bands may have hit the expected values, and would fail every later candidate.
+        stock = self._runner(self._stock, self._shipped, self._launch)
+        if fault and not self.checker.baseline_fault and self.checker.fault(stock):
             raise LowtuneError(f"{fault}; after it, the kernel as shipped failed the check too")
+        return fault
+
+    def _time_share(self, replay: Replay) -> float:
+        ratios = self._ratios([self._baseline, replay], 1)
+        if ratios[0] < HOPELESS * self._best_share:
+            ratios += self._ratios([self._baseline, replay], SCREENING_ROUNDS - 1)
+        self._best_share = min(self._best_share, share := statistics.median(ratios))
+        return share
 
     def _variant(self, settings: Settings) -> Variant:
         call = self._launch.resolve(settings)

@@ -1,7 +1,4 @@
-"""The program that a profiler runs: one launch of a capture for each of some settings.
-
-python -P -m lowtune.device.replay CAPTURE ARCH SETTINGS_AS_JSON OWNER_PID
-"""
+"""The program that a profiler runs: one launch of a capture for each of some settings."""
 
 import contextlib
 import json
@@ -11,6 +8,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -24,6 +22,9 @@ from lowtune.lowering.environment import adopt_environment
 from lowtune.lowering.targets import Target, find_target
 from lowtune.profiles.timing import last_level_cache_bytes
 
+# Holds the arguments of `main`. On a command line, their quotes and spaces would have to survive the profiler.
+TASK = "LOWTUNE_REPLAY"
+
 
 def replay(capture: Capture, target: Target, field: Sequence[Settings], device: str = "cuda") -> None:
     adopt_environment(capture.manifest.environment)
@@ -31,6 +32,8 @@ def replay(capture: Capture, target: Target, field: Sequence[Settings], device: 
     storages = Buffers(capture.manifest.storages, 1, device).storages()
     launch = capture.launch_on(storages)
     evictor = torch.zeros(2 * last_level_cache_bytes() // 4, device=device)
+    # For ncu. A name would not single a launch out: torch has a reduce_kernel, too.
+    marked: Any = torch.cuda.profiler.profile if target.vendor == "nvidia" else contextlib.nullcontext
     for settings in field:
         for storage, content in zip(storages, capture.read_storages(), strict=True):
             storage.copy_(content)
@@ -41,8 +44,7 @@ def replay(capture: Capture, target: Target, field: Sequence[Settings], device: 
         # Reading evicts the cache without leaving dirty lines for the launch to write back.
         evictor.sum()
         torch.cuda.synchronize()
-        # A name would not single the launch out: torch has kernels called reduce_kernel, too.
-        with torch.cuda.profiler.profile() if target.vendor == "nvidia" else contextlib.nullcontext():  # type: ignore[no-untyped-call]
+        with marked():
             variant.run(call)
             torch.cuda.synchronize()
 
@@ -54,14 +56,14 @@ def _end_with(owner: int) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def main(folder: str, arch: str, field: str, owner: str) -> None:
-    threading.Thread(target=_end_with, args=[int(owner)], daemon=True).start()
+def main(folder: str, arch: str, field: list[Settings], owner: int) -> None:
+    threading.Thread(target=_end_with, args=[owner], daemon=True).start()
     try:
-        replay(Capture(Path(folder)), find_target(arch), json.loads(field))
+        replay(Capture(Path(folder)), find_target(arch), field)
     except Exception as error:
         # One line, which can be told from the profiler's own output.
         sys.exit(f"error in the replay: {type(error).__name__}: {' '.join(str(error).split())}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(**json.loads(os.environ[TASK]))

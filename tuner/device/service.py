@@ -25,6 +25,8 @@ class Baseline:
     # What is wrong with it, by the user's reference.
     fault: str | None = None
     neighbours: str | None = None
+    # Why the card's sensors cannot be read, and the cure.
+    no_telemetry: str | None = None
 
 
 def open_bench(
@@ -40,7 +42,10 @@ def open_bench(
     capture = Capture(folder)
     adopt_environment(capture.manifest.environment)
     _open.append(bench := Bench(capture, target, effects, strictness, reference))
-    return Baseline(bench.baseline_us, bench.checker.tolerances, bench.checker.baseline_fault, bench.neighbours())
+    checker = bench.checker
+    return Baseline(
+        bench.baseline_us, checker.tolerances, checker.baseline_fault, bench.neighbours(), bench.instruments.lack
+    )
 
 
 def use_bench(method: str, *args: Any) -> Any:

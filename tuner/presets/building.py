@@ -51,14 +51,14 @@ def _compile_elsewhere(
 ) -> None:
     """Leaves the binary in Triton's cache. A program whose cache is warm never imports these modules."""
     from lowtune.capture import kernels
-    from lowtune.workers.compiling import Job, compile_job
+    from lowtune.workers.compiling import Job, build_job
     from lowtune.workers.process import Failure, Worker
 
     pickles = kernels.dumps(kernel.kernel), kernels.dumps(replace(kernel, kernel=None))
     job = Job(*pickles, target, dict(knobs), facts, compiler_environment(), [*map(str, sys.path)])
-    worker = Worker({}, compile_job.__module__)
+    worker = Worker({}, build_job.__module__)
     try:
-        outcome = worker.call(compile_job, job, seconds=COMPILE_SECONDS)
+        outcome = worker.call(build_job, job, seconds=COMPILE_SECONDS)
     finally:
         worker.stop()
     # An ordinary error may be the worker's own, and is safe to meet again here.

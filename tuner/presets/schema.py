@@ -80,6 +80,9 @@ class Support:
     score: float | None = None
     # How many launches in the range were checked and timed.
     launches: int = 1
+    objective: Literal["time", "energy"] = "time"
+    # The baseline's joules as a multiple of the entry's.
+    energy_gain: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,6 +220,8 @@ _SUPPORT = _record(
     ),
     score=_FIGURE,
     launches=core.int_schema(ge=1),
+    objective=_before(lambda label: str(label).lower(), core.literal_schema(["time", "energy"])),
+    energy_gain=_FIGURE,
 )
 _KNOBS = core.with_info_after_validator_function(_legal_knobs, _table(_SCALAR))
 SCHEMA = _record(

@@ -70,14 +70,14 @@ class Checkpoint:
         return cls(tempfile.TemporaryFile())
 
     @classmethod
-    def resume(cls, out: Path, subject: Subject, space: Space, gpu: Gpu | None, check: Settings | None = None) -> Self:
+    def resume(cls, out: Path, subject: Subject, space: Space, gpu: Gpu | None, rules: Settings | None = None) -> Self:
         """The file's name covers all that a trial depends on, so a stale one is never opened."""
         manifest = subject.manifest.model_dump(exclude={"launched_at", "import_path", "storages"})
         machine = gpu and gpu.model, subject.target.arch, compiler_versions(subject.target.arch)
         code = FORMAT, lowering_digest(), custom_digests(all_knobs())
         launch = manifest, subject.shipped_call.grid, subject.shipped_call.derived, _host_code(subject.launch)
         searched = {**asdict(space), "wished": sorted(space.wished)}
-        described = json.dumps([launch, searched, machine, code, check], sort_keys=True)
+        described = json.dumps([launch, searched, machine, code, rules], sort_keys=True)
         key = hashlib.sha256(described.encode()).hexdigest()
         path = out / FOLDER / f"{file_stem(subject.name)}-{key[:16]}.jsonl"
         path.parent.mkdir(exist_ok=True)

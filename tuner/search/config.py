@@ -26,6 +26,7 @@ def _not_a_switch(value: object) -> object:
     return value
 
 
+AnyCase = pydantic.BeforeValidator(lambda name: str(name).lower())
 Count = Annotated[int, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(ge=1)]
 Seconds = Annotated[float, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(gt=0, le=10**6)]
 Allowance = Annotated[float, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(ge=0)]
@@ -37,13 +38,16 @@ class SearchConfig(Document):
 
     trials: Count
     time: Seconds
-    sampler: Annotated[Literal["guided", "tpe", "random"], pydantic.BeforeValidator(lambda name: str(name).lower())]
+    sampler: Annotated[Literal["guided", "tpe", "gp", "random"], AnyCase]
     seed: Annotated[int, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(ge=0, lt=2**32)]
     finalists: Count
     confirm_time: Seconds
     min_gain: Annotated[float, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(ge=0, lt=1)]
     compile_timeout: Seconds
     run_timeout: Seconds
+    objective: Annotated[Literal["time", "energy"], AnyCase] = "time"
+    profile: bool = False
+    stop_at_limit: bool = True
     workers: Annotated[Count, pydantic.Field(le=256)] | None = None
     launches: Count | None = None
     total_time: Seconds | None = None

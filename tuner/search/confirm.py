@@ -1,20 +1,16 @@
 """The final comparison. The best of many noisy trials flatters itself, so only fresh times are reported."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
 
 from lowtune.launch.settings import Settings
-from lowtune.profiles.comparison import Comparison, compare
+from lowtune.profiles.comparison import Comparison
 from lowtune.reports.run import Trial
 from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device
 from lowtune.search.loop import finding_of, rejection
-from lowtune.search.subject import Subject, expect
-from lowtune.workers.process import Failure
+from lowtune.search.race import race
+from lowtune.search.subject import Subject
 
-MIN_ROUNDS = 12
-# Another process may have held the GPU, or its memory, for a moment.
-RACE_ATTEMPTS = 2
 # Among finalists this close to the fastest, the one that changes least wins.
 TIE = 0.005
 # Finalists that fail their harder check are replaced, up to this multiple of their number.
@@ -22,38 +18,30 @@ MAX_RECHECKS = 3
 
 
 def confirm(
-    subject: Subject, history: list[Trial], device: Device, config: SearchConfig
+    subject: Subject,
+    history: list[Trial],
+    device: Device,
+    config: SearchConfig,
+    trimmed: Callable[[Settings], Settings] = lambda changes: changes,
 ) -> tuple[Trial | None, Comparison | None]:
-    """The best candidate that passes every check, if any was faster in its trial, and its fresh comparison."""
+    """The best candidate that passes every check, if any was faster in its trial, and its fresh comparison.
+
+    `trimmed` may take changes away from a winner that seems to gain, before that comparison.
+    """
     finalists = _finalists(subject, history, device, config)
     if not finalists:
         return None, None
-
-    def race(trials: list[Trial]) -> list[Comparison]:
-        settings = [subject.settings(trial.changes) for trial in (history[0], *trials)]
-        for _ in range(RACE_ATTEMPTS):
-            outcome = timed_in_alternation(device, settings, config)
-            if not isinstance(outcome, Failure):
-                break
-        baseline, *others = expect(outcome, "the final comparison failed")
-        return [compare(baseline, times) for times in others]
-
-    winner = finalists[0]
+    winner, speedup = finalists[0], 1 / (finalists[0].cost or 1)
     if len(finalists) > 1:
-        speedups = [comparison.speedup for comparison in race(finalists)]
+        field: list[Settings] = [{}, *(trial.changes for trial in finalists)]
+        speedups = [comparison.speedup for comparison in race(subject, field, device, config)]
         tied = [
             (trial, each) for trial, each in zip(finalists, speedups, strict=True) if each * (1 + TIE) >= max(speedups)
         ]
-        winner = min(tied, key=lambda pair: (len(pair[0].changes), -pair[1]))[0]
-    return winner, race([winner])[0]
-
-
-def timed_in_alternation(
-    device: Device, field: Sequence[Settings], config: SearchConfig, extra_seconds: float = 0
-) -> Any:
-    """Each one's times in a race that takes half of `confirm_time`, or a `Failure`."""
-    seconds = config.confirm_time / 2
-    return device.call("race", field, seconds, MIN_ROUNDS, extra_seconds=5 * seconds + extra_seconds)
+        winner, speedup = min(tied, key=lambda pair: (len(pair[0].changes), -pair[1]))
+    if speedup > 1 + config.min_gain - TIE:
+        winner = winner.model_copy(update={"changes": dict(trimmed(winner.changes))})
+    return winner, race(subject, [{}, winner.changes], device, config, is_final=True)[0]
 
 
 def _finalists(subject: Subject, history: list[Trial], device: Device, config: SearchConfig) -> list[Trial]:

@@ -68,9 +68,8 @@ class Device:
         raise_if_disk_is_full(opened)
         if opened.kind == "timeout":
             raise LowtuneError(f"its replay was {opened.message}; it may wait for another kernel or process")
-        is_cut = "illegal memory access" in opened.message and any(
-            each.whole_size for each in capture.manifest.storages
-        )
+        has_strayed = any(words in opened.message for words in ("illegal memory access", "Memory access fault"))
+        is_cut = has_strayed and any(each.whole_size for each in capture.manifest.storages)
         raise LowtuneError(opened.message + is_cut * "; it may reach outside its views, beyond which nothing was saved")
 
 

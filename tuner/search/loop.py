@@ -13,7 +13,7 @@ from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device, raise_if_disk_is_full
 from lowtune.search.study import Proposal, Study
 from lowtune.search.subject import Subject
-from lowtune.workers.compiling import Binary, compile_job
+from lowtune.workers.compiling import Binary, build_job, compile_job
 from lowtune.workers.process import Failure, Worker, finished
 
 # How often the progress display hears from a search in which nothing finishes.
@@ -42,7 +42,9 @@ class Search:
         baseline: Binary,
         device: Device | None,
         checkpoint: Checkpoint | None = None,
+        is_finished: Callable[[list[Trial]], bool] | None = None,
     ) -> None:
+        self._is_finished = is_finished
         self._subject, self._study, self._config = subject, study, config
         self._baseline, self._device = baseline, device
         self._started = time.monotonic()
@@ -67,7 +69,7 @@ class Search:
         while (left := self._config.time - (time.monotonic() - self._started)) > 0:
             self._feed_device()
             self._feed_compilers(compilers)
-            if not (self._compiling or self._running):
+            if not (self._compiling or self._running) or (self._is_finished and self._is_finished(self.history)):
                 break
             pace = (self._config.time - left) / len(self.history)
             report(
@@ -97,7 +99,7 @@ class Search:
                 self._record(proposal, "refused", message=f"{type(error).__name__}: {error}")
                 continue
             self._compiling[idle[-1]] = proposal, job.facts.grid
-            idle.pop().submit(compile_job, job, seconds=self._config.compile_timeout)
+            idle.pop().submit(build_job if self._device else compile_job, job, seconds=self._config.compile_timeout)
             if self._running and finished([self._device.worker] if self._device else [], 0):
                 # Asking takes milliseconds, and the GPU should not wait for it.
                 self._measured()
@@ -136,14 +138,16 @@ class Search:
                 self._record(compiled.proposal, "ok", cost, binary=compiled.binary, identity=compiled.identity)
             else:
                 self._running = compiled
-                self._device.submit("screen", self._subject.settings(compiled.proposal.changes))
+                method = "screen_energy" if self._config.objective == "energy" else "screen"
+                self._device.submit(method, self._subject.settings(compiled.proposal.changes))
 
     def _measured(self) -> None:
         assert self._device is not None and self._running is not None
         compiled, self._running, outcome = self._running, None, self._device.result()
+        outcome, time_share = outcome if isinstance(outcome, tuple) else (outcome, None)
         self._costs[compiled.identity] = outcome if isinstance(outcome, float) else None
         if isinstance(outcome, float):
-            self._record(compiled.proposal, "ok", outcome, binary=compiled.binary, identity=compiled.identity)
+            self._record(compiled.proposal, "ok", outcome, "", compiled.binary, compiled.identity, time_share)
         else:
             status, message = rejection(outcome)
             self._record(compiled.proposal, status, None, message, compiled.binary, compiled.identity)
@@ -156,9 +160,11 @@ class Search:
         message: str = "",
         binary: Binary | None = None,
         identity: str | None = None,
+        time_share: float | None = None,
     ) -> None:
         self._repeats, self._is_exhausted = 0, False
         self.history.append(self._trial(len(self.history), proposal.changes, status, cost, message, binary))
+        self.history[-1].time = time_share
         if self._checkpoint:
             self._checkpoint.add(Record(trial=self.history[-1], point=proposal.point, identity=identity))
         self._study.tell(proposal, cost)

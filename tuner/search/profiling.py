@@ -1,5 +1,6 @@
 """Hardware counters for one launch, under the profiler of the target's vendor."""
 
+import functools
 import json
 import math
 import os
@@ -8,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from lowtune.device import replay
 from lowtune.launch.arguments import tensors
 from lowtune.launch.settings import Settings
 from lowtune.profiles.counters import amd, ncu, nvidia, rocprofv3
@@ -20,31 +22,28 @@ from lowtune.workers.command import run_command
 
 # For one start of the profiler, with the compilations.
 TIMEOUT_SECONDS = 600
+REPLAY = (sys.executable, "-P", "-m", replay.__name__)
 
 
 def profile_settings(subject: Subject, field: Sequence[Settings]) -> list[Counters]:
     """For each of these full settings, one launch on the captured inputs with a cold cache. Raises `ProfilerError`."""
     arch, folder = subject.target.arch, subject.capture.folder.resolve()
-    arguments = [str(folder), arch, json.dumps([*map(dict, field)]), str(os.getpid())]
-    replay = [sys.executable, "-P", "-m", "lowtune.device.replay", *arguments]
+    task = {"folder": str(folder), "arch": arch, "field": [*map(dict, field)], "owner": os.getpid()}
     with scratch_folder() as scratch:
-
-        def run(command: Sequence[str]) -> Finished:
-            return _run(command, scratch)
-
+        # ncu writes numbers as the locale does.
+        environment = {replay.TASK: json.dumps(task), "TRITON_CACHE_DIR": str(scratch / "cache"), "LC_ALL": "C.UTF-8"}
+        run = functools.partial(_run, environment=environment)
         if subject.target.vendor == "nvidia":
             writable = _writable_bytes(subject)
-            found = [nvidia.translate(each, writable) for each in ncu.collect(replay, arch, scratch, run)]
+            found = [nvidia.translate(each, writable) for each in ncu.collect(REPLAY, arch, scratch, run)]
         else:
-            found = [*map(amd.translate, rocprofv3.collect(replay, arch, subject.name, scratch, run))]
+            found = [*map(amd.translate, rocprofv3.collect(REPLAY, arch, subject.name, scratch, run))]
     if len(found) != len(field):
         raise ProfilerError(f"{found[0].profiler} saw {len(found)} launches, where {len(field)} were made")
     return found
 
 
-def _run(command: Sequence[str], scratch: Path) -> Finished:
-    # ncu writes numbers as the locale does.
-    environment = {"TRITON_CACHE_DIR": str(scratch / "cache"), "LC_ALL": "C.UTF-8"}
+def _run(command: Sequence[str], environment: dict[str, str]) -> Finished:
     name = Path(command[0]).name
     try:
         return Finished(*run_command(command, environment, TIMEOUT_SECONDS))

@@ -11,11 +11,12 @@ from lowtune.presets import sizes
 from lowtune.presets.schema import Entry, Preset
 from lowtune.profiles.comparison import Comparison, compare
 from lowtune.search import tuning
-from lowtune.search.confirm import timed_in_alternation
 from lowtune.search.loop import newly_unsafe
+from lowtune.search.race import timed_in_alternation
 from lowtune.search.shapes import Tuned
 from lowtune.search.subject import Subject
-from lowtune.workers.compiling import Binary, compile_job
+from lowtune.search.verdict import figures
+from lowtune.workers.compiling import Binary, build_job
 from lowtune.workers.process import Failure
 
 # How much slower than a launch's own best an entry for a range may be there.
@@ -111,7 +112,7 @@ def _compilable(
         # The user's grid, heuristics or hooks may have no answer for these values.
         with contextlib.suppress(Exception):
             jobs[number] = subject.job({**candidate, **general})
-    binaries = dict(zip(jobs, tuner.crew.map(compile_job, jobs.values(), tuner.config.compile_timeout), strict=True))
+    binaries = dict(zip(jobs, tuner.crew.map(build_job, jobs.values(), tuner.config.compile_timeout), strict=True))
     if not isinstance(baseline := binaries.pop(-1, None), Binary):
         return []
     return [
@@ -159,5 +160,5 @@ def _merged(run: list[_Fit], varying: set[str]) -> Entry:
         heuristics=spanned([each.heuristics for each in matches], flips=True),
         grid=tuple(sizes.span(axis) for axis in zip(*(each.grid for each in matches), strict=True)),
     )
-    evidence = replace(least.entry.evidence, **tuning.figures(least.against_shipped), launches=len(run))
+    evidence = replace(least.entry.evidence, **figures(least.against_shipped), launches=len(run))
     return replace(least.entry, match=match, evidence=evidence)

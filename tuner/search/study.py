@@ -6,11 +6,12 @@ from pathlib import Path
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalStorage
 
 from lowtune.launch.settings import Plain
 from lowtune.search.config import SearchConfig
 from lowtune.search.guide import Guide
+from lowtune.search.journal import Journal
 from lowtune.search.repair import Repairer
 from lowtune.search.space import Space
 
@@ -32,14 +33,14 @@ class Study:
 
     def __init__(self, space: Space, config: SearchConfig, journal: Path) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._space, self._repairer = space, Repairer(space)
+        self._space, self._repairer, self._journal = space, Repairer(space), Journal(journal)
         self._guide = Guide(space, config.seed) if config.sampler == "guided" else None
         self._distributions: dict[str, BaseDistribution] = {
             name: CategoricalDistribution(values) for name, values in space.dimensions.items()
         }
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             self._study = optuna.create_study(
-                storage=JournalStorage(JournalFileBackend(str(journal))),
+                storage=JournalStorage(self._journal),
                 sampler=optuna.samplers.RandomSampler(config.seed)
                 if config.sampler == "random"
                 else optuna.samplers.TPESampler(seed=config.seed, multivariate=True, constant_liar=True),
@@ -81,5 +82,6 @@ class Study:
         cost = PENALTY if cost is None else min(cost, PENALTY)
         self._costs[repr(sorted(proposal.changes.items()))] = cost
         self._study.tell(proposal.trial, cost)
+        self._journal.flush()
         if self._guide:
             self._guide.learn(proposal.point, cost)

@@ -8,25 +8,26 @@ from typing import Any
 
 from lowtune.capture.store import Manifest
 from lowtune.launch.gpu import Gpu
-from lowtune.launch.settings import Settings, show
+from lowtune.launch.settings import Settings
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.knobs.registry import custom_digests, find_knob
 from lowtune.lowering.targets import Target
 from lowtune.presets.schema import Check, Entry, Match, Preset, Support
 from lowtune.presets.store import compiler_versions
-from lowtune.profiles.comparison import Comparison
 from lowtune.reports.run import LaunchResult, Trial
 from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.config import SearchConfig
-from lowtune.search.confirm import confirm
 from lowtune.search.device import Device
-from lowtune.search.edits import source_edits
-from lowtune.search.findings import doubt_about_baseline, rejections
+from lowtune.search.findings import rejections
+from lowtune.search.limit import Finish, count_work, find_roofline, with_counters
 from lowtune.search.loop import Search
+from lowtune.search.sides import add_profiles, anatomies, read_joules
 from lowtune.search.space import Space
 from lowtune.search.study import Study
 from lowtune.search.subject import BASELINE_SECONDS, Subject, expect
-from lowtune.workers.compiling import compile_job
+from lowtune.search.verdict import measured_verdict, ranked, shortlist
+from lowtune.search.worth import Ablation
+from lowtune.workers.compiling import build_job, compile_job
 from lowtune.workers.crew import Crew
 
 Progress = Callable[[list[Trial], float], None]
@@ -66,10 +67,17 @@ class Tuner:
             raise LowtuneError("it reads addresses from a tensor or an integer, and no copy of its arguments has them")
         self.crew.start(with_device=self.measures(subject.manifest))
         self.crew.cache.clear()
-        baseline = expect(self.crew.compilers[0].call(compile_job, subject.job({}), seconds=BASELINE_SECONDS))
+        is_measured = self.measures(subject.manifest)
+        job = build_job if is_measured else compile_job
+        baseline = expect(self.crew.compilers[0].call(job, subject.job({}), seconds=BASELINE_SECONDS))
         self.crew.cache.spare_present()
-        device = self.device_for(subject) if self.measures(subject.manifest) else None
-        search = Search(subject, Study(space, self.config, journal), self.config, baseline, device, checkpoint)
+        device = self.device_for(subject) if is_measured else None
+        config, notices = self._within_reach(subject, device)
+        work = count_work(subject)
+        roofline, finish = find_roofline(work, self.target.arch, device, notices), None
+        if device and config.stop_at_limit and config.objective == "time" and not (space.wished - space.pinned.keys()):
+            finish = None if device.baseline.fault else Finish.at(roofline, device.baseline.time_us, len(space.seeds))
+        search = Search(subject, Study(space, config, journal), config, baseline, device, checkpoint, finish)
         started -= search.history[-1].seconds
         if not baseline.resources.programs_per_unit and device is None:
             search.history[0].status, search.history[0].cost = "too_large", None
@@ -79,14 +87,33 @@ class Tuner:
             progress(history, seconds_left)
 
         search.run(self.crew.compilers, report)
-        outcome = _shortlist(search.history) if device is None else self._verdict(subject, search.history, device)
+        if device is None:
+            outcome, final = shortlist(search.history), None
+        else:
+            outcome, final = measured_verdict(
+                Ablation(subject, space, baseline, search.history, self.crew, device, config)
+            )
         changes = outcome.setdefault("changes", {})
+        field: list[Settings] = [{}, changes] if changes else [{}]
+        sides = anatomies(subject, field, self.crew)
+        if final and config.objective == "energy":
+            for side, joules in zip(sides, (final.baseline_us, final.candidate_us), strict=False):
+                side.joules = joules
+        if device and config.profile:
+            notices += add_profiles(subject, field, sides, device)
+            if (counted := with_counters(work, sides[-1].counters)) != work:
+                roofline = find_roofline(counted, self.target.arch, device, notices)
         return self.blank_result(subject.manifest).model_copy(
             update={
                 **outcome,
+                **dict(zip(("stock", "tuned"), sides, strict=False)),
+                "objective": config.objective,
+                "roofline": roofline,
+                "stopped_at_limit": bool(finish and finish.is_reached),
+                "notices": notices,
                 "config": subject.settings(changes),
                 "shipped": {name: space.unchanged[name] for name in changes},
-                "check": self.config.check_for(subject.name),
+                "check": config.check_for(subject.name),
                 "fixed": space.fixed,
                 "trials": len(search.history),
                 "history": search.history,
@@ -95,68 +122,30 @@ class Tuner:
             }
         )
 
-    def _verdict(self, subject: Subject, history: list[Trial], device: Device) -> dict[str, Any]:
-        winner, comparison = confirm(subject, history, device, self.config)
-        baseline_us = round(comparison.baseline_us if comparison else device.baseline.time_us, 2)
-        outcome = {
-            "baseline_us": baseline_us,
-            "tolerance": device.baseline.tolerances,
-            "warnings": _warnings(history, device, self.config.check_for(subject.name)),
-        }
-        if winner is None or comparison is None:
-            reason = "no candidate that passed the check was faster than the kernel as shipped"
-        elif not comparison.is_gain(self.config.min_gain):
-            low, high = comparison.interval
-            reason = (
-                f"the best candidate ran at {low:.3f}x to {high:.3f}x; a gain starts at {1 + self.config.min_gain:g}x"
-            )
-        else:
-            edits = source_edits(subject, winner.changes)
-            return outcome | {"verdict": "gain", "changes": winner.changes, "edits": edits, **figures(comparison)}
-        return outcome | {"verdict": "no gain", "best_us": baseline_us, "speedup": 1.0, "reason": reason}
-
-
-def _warnings(history: list[Trial], device: Device, check: Settings) -> list[str]:
-    neighbours = device.call("neighbours")
-    found = [neighbours if isinstance(neighbours, str) else device.baseline.neighbours]
-    if fault := device.baseline.fault:
-        right = _ranked(history[1:])
-        others = f"With {show(right[0].changes)} it passes" if right else "No candidate passes; is --rtol too tight?"
-        found.append(f"the kernel as shipped fails the check: {fault}. {others}")
-    elif not check.keys() & {"reference", "exact"}:
-        found.append(doubt_about_baseline(history))
-    return list(filter(None, found))
-
-
-def _shortlist(history: list[Trial]) -> dict[str, Any]:
-    ranked = _ranked(history)
-    if not ranked:
-        raise LowtuneError("neither the kernel as shipped nor any candidate fits the target")
-    return {"verdict": "shortlist", "changes": ranked[0].changes, "score": round(ranked[0].cost or 0, 3)}
-
-
-def _ranked(history: list[Trial]) -> list[Trial]:
-    return sorted((trial for trial in history if trial.cost), key=lambda trial: (trial.cost, len(trial.changes)))
-
-
-def figures(comparison: Comparison) -> dict[str, Any]:
-    return {
-        "baseline_us": round(comparison.baseline_us, 2),
-        "best_us": round(comparison.candidate_us, 2),
-        "speedup": round(comparison.speedup, 3),
-        "interval": tuple(round(bound, 3) for bound in comparison.interval),
-    }
+    def _within_reach(self, subject: Subject, device: Device | None) -> tuple[SearchConfig, list[str]]:
+        """The config as far as this machine can serve it, and a notice for each thing that it lacks."""
+        config, lacks = self.config, [device.baseline.no_telemetry] if device else []
+        if device is None and config.profile:
+            lacks.append("--profile needs a GPU; `lowtune profile --from FILE` reads a profiler's saved output")
+        if config.objective == "energy":
+            if device and not device.baseline.no_telemetry:
+                if not isinstance(reading := read_joules([subject.settings({})], device), str):
+                    return config, []
+                lacks.append(reading)
+            lacks.append("energy can be read only from a GPU's telemetry, so the objective is time")
+        return config.model_copy(update={"objective": "time"}), list(filter(None, lacks))
 
 
 def preset_for(subject: Subject, result: LaunchResult, shortlist_length: int) -> Preset:
     check = Check(**result.model_dump()["check"])
     if result.evidence == "estimated":
-        best = _ranked(result.history)[:shortlist_length]
+        best = ranked(result.history)[:shortlist_length]
         choices = [
             (each.changes, Support(kind="estimated", score=round(each.cost or 0, 3), check=check)) for each in best
         ]
     else:
-        times = result.model_dump(include={"baseline_us", "best_us", "speedup", "interval", "tolerance"})
+        shown = {"baseline_us", "best_us", "speedup", "interval", "tolerance", "objective", "energy_gain"}
+        times = result.model_dump(include=shown)
         choices = [(result.changes, Support(kind=result.evidence, check=check, **times))]
     return preset_of(subject.manifest, result, [entry_for(subject, *choice) for choice in choices])
 

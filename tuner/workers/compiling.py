@@ -1,6 +1,7 @@
 """What compile workers do. They import no torch and touch no GPU."""
 
 import functools
+import math
 import pickle
 import sys
 from dataclasses import dataclass, replace
@@ -64,6 +65,14 @@ def compile_job(job: Job) -> Binary:
     resources = find_resources(compiled, job.target)
     site = site_of(compiled, kernel, job.target, job.facts)
     return Binary(resources, estimated_cost(resources, site), unproven_pipelines(site))
+
+
+def build_job(job: Job) -> Binary:
+    """For a binary that will be timed. It gets no estimate, since disassembling takes longer than compiling."""
+    kernel = job.load()
+    compiled = lower(kernel, job.target, job.knobs, job.facts)
+    resources = find_resources(compiled, job.target, with_instructions=False)
+    return Binary(resources, math.nan, unproven_pipelines(site_of(compiled, kernel, job.target, job.facts)))
 
 
 def explain_job(job: Job) -> Explanation:

@@ -25,6 +25,8 @@ class Crew:
             "TRITON_ALWAYS_COMPILE": "0",
             "TRITON_STORE_BINARY_ONLY": "0",
             "OMP_NUM_THREADS": "1",
+            # AMD's runtime would write the GPU's memory to the user's folder for each candidate that faults.
+            "HSA_DISABLE_COREDUMP_ON_EXCEPTION": "1",
         }
         count = compilers or min(MAX_COMPILERS, len(os.sched_getaffinity(0)))
         self.compilers = [Worker(environment, "lowtune.workers.compiling") for _ in range(count)]

@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, Literal
 
+_DIAGNOSIS = re.compile(r"(?:error: |LLVM ERROR|Assertion |fatal|Memory access fault|HSA_STATUS_ERROR).{0,300}")
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -108,9 +110,9 @@ class Worker:
         return self.result()
 
     def _diagnosis(self) -> str:
-        """The compiler prints its reasons, and raises only that it failed."""
+        """The compiler and AMD's runtime print their reasons, and then raise or abort without them."""
         self._log.seek(0)
-        found = re.search(r"(?:error: |LLVM ERROR|Assertion |fatal).{0,300}", self._log.read(2**20))
+        found = _DIAGNOSIS.search(self._log.read(2**20))
         return found[0] if found else ""
 
 

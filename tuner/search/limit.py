@@ -1,0 +1,74 @@
+"""How near a launch is to what the hardware allows."""
+
+from dataclasses import dataclass
+
+from lowtune.launch.values import launch_values
+from lowtune.profiles.records import AT_LIMIT, Counters, Roofline, Work
+from lowtune.profiles.roofline import data_sheet_roofline
+from lowtune.reports.run import Trial
+from lowtune.search.device import Device
+from lowtune.search.guide import NOISE
+from lowtune.search.subject import Subject
+from lowtune.workers.compiling import work_job
+from lowtune.workers.process import Failure
+
+COUNTING_SECONDS = 30
+# The first ceilings of a worker compile kernels and load the vendor's matrix library.
+CEILING_SECONDS = 60
+# At the limit, the search ends once this many trials in a row have gained nothing.
+PATIENCE = 12
+
+
+def count_work(subject: Subject) -> Work | None:
+    values = launch_values(subject.shipped_call, subject.manifest.has_real_values)
+    work = subject.compiler.call(work_job, subject.job({}), values, seconds=COUNTING_SECONDS)
+    return work if isinstance(work, Work) else None
+
+
+def with_counters(work: Work | None, counters: Counters | None) -> Work | None:
+    """Where the IR does not show all the bytes, those that the profiler saw stand in."""
+    if (work and work.is_complete) or not counters or counters.bytes_read is None or counters.bytes_written is None:
+        return work
+    operations = work.operations if work else {}
+    return Work(
+        bytes_read=counters.bytes_read, bytes_written=counters.bytes_written, operations=operations, basis="counters"
+    )
+
+
+def find_roofline(work: Work | None, arch: str, device: Device | None, notices: list[str]) -> Roofline | None:
+    """Against ceilings measured on the device, or else the data sheet's. Adds to `notices` why measuring failed."""
+    if not (work and work.bytes_read + work.bytes_written):
+        return None
+    measured = device and device.call("roofline", work, extra_seconds=CEILING_SECONDS)
+    if isinstance(measured, Failure):
+        notices.append(f"the card's ceilings could not be measured: {measured.message}")
+    return measured if isinstance(measured, Roofline) else data_sheet_roofline(work, arch)
+
+
+@dataclass
+class Finish:
+    """Says when a search has nothing left to find."""
+
+    # The cost of a candidate that runs at the limit.
+    goal: float
+    # The author's configs and the neighbours' winners are tried in any case.
+    least_trials: int
+    is_reached: bool = False
+    _best: float = 1.0
+    _best_at: int = 0
+    _seen: int = 0
+
+    @classmethod
+    def at(cls, roofline: Roofline | None, baseline_us: float, least_trials: int) -> "Finish | None":
+        # A matrix library's speed is a yardstick, but no bound.
+        if roofline is None or (roofline.ceilings, roofline.limit) != ("measured", "memory"):
+            return None
+        return cls(roofline.reached(baseline_us) / AT_LIMIT, least_trials)
+
+    def __call__(self, history: list[Trial]) -> bool:
+        for trial in history[self._seen :]:
+            if trial.cost and trial.cost < self._best * (1 - NOISE):
+                self._best, self._best_at = trial.cost, trial.number
+        self._seen = len(history)
+        self.is_reached = self._best <= self.goal and len(history) > max(self._best_at + PATIENCE, self.least_trials)
+        return self.is_reached

@@ -1,0 +1,130 @@
+"""What each of a winner's changes is worth, measured by turning it back alone."""
+
+import math
+from dataclasses import dataclass
+
+from lowtune.launch.settings import Plain, Settings
+from lowtune.profiles.comparison import Comparison
+from lowtune.reports.run import Trial, Worth
+from lowtune.search.config import SearchConfig
+from lowtune.search.device import Device
+from lowtune.search.loop import newly_unsafe
+from lowtune.search.race import race
+from lowtune.search.space import Space
+from lowtune.search.subject import Subject
+from lowtune.workers.compiling import Binary, build_job
+from lowtune.workers.crew import Crew
+
+# A change that gains less than this is worth nothing.
+NOTHING = 0.005
+# Dropping one change alters what the others are worth, so they are measured again, up to this often.
+MAX_PASSES = 4
+
+
+@dataclass
+class Ablation:
+    subject: Subject
+    space: Space
+    baseline: Binary
+    history: list[Trial]
+    crew: Crew
+    device: Device
+    config: SearchConfig
+
+    def __post_init__(self) -> None:
+        self.worth: dict[str, Worth] = {}
+        self._known = {_key(trial.changes): trial.status == "ok" for trial in self.history}
+
+    def trimmed(self, changes: Settings) -> Settings:
+        """Without the changes that are worth nothing. The result has passed a finalist's check."""
+        for passes_left in reversed(range(MAX_PASSES)):
+            if len(changes) < 2:
+                break
+            idle = self._weigh(changes)
+            # Two changes may do one job, so that each alone can go, but not both.
+            options = [_without(changes, *idle), _without(changes, *idle[:1])] if idle and passes_left else []
+            simpler = next((each for each in options if each and self._can_replace(changes, each)), None)
+            if simpler is None:
+                break
+            for name in changes.keys() - simpler.keys():
+                self.worth[name].is_dropped = True
+            changes = simpler
+        return changes
+
+    def listed(self, changes: Settings, final: Comparison) -> list[Worth]:
+        """Dearest first. A lone change is worth the whole gain."""
+        if len(changes) == 1:
+            ((name, value),) = changes.items()
+            self.worth[name] = self._worth(name, value, final.speedup, final.interval)
+        return sorted(self.worth.values(), key=lambda each: (each.is_dropped, -(each.factor or math.inf)))
+
+    def _weigh(self, changes: Settings) -> list[str]:
+        """The names that could go, the least worth first."""
+        reverted = {name: _without(changes, name) for name in changes if self._is_permitted(_without(changes, name))}
+        self._try([*reverted.values()])
+        working = [name for name, each in reverted.items() if self._known[_key(each)]]
+        self.worth |= {name: self._worth(name, changes[name]) for name in reverted}
+        field = [changes, *(reverted[name] for name in working)]
+        factors = {}
+        for name, found in zip(working, self._race(field) if working else (), strict=True):
+            low, high = found.interval
+            factors[name] = 1 / found.speedup
+            self.worth[name] = self._worth(name, changes[name], factors[name], (1 / high, 1 / low) if low else None)
+        idle = [name for name, factor in factors.items() if factor < 1 + NOTHING and name not in self.space.pinned]
+        return sorted(idle, key=factors.__getitem__)
+
+    def _can_replace(self, changes: Settings, simpler: Settings) -> bool:
+        if not self._is_permitted(simpler):
+            return False
+        self._try([simpler])
+        if not self._known[_key(simpler)]:
+            return False
+        if len(changes) - len(simpler) > 1 and self._race([changes, simpler])[0].speedup * (1 + NOTHING) < 1:
+            return False
+        settings, seconds = self.subject.settings(simpler), self.config.compile_timeout
+        return self.device.call("recheck", settings, extra_seconds=seconds) is None
+
+    def _race(self, field: list[Settings]) -> list[Comparison]:
+        brief = self.config.model_copy(update={"confirm_time": self.config.confirm_time / 2})
+        return race(self.subject, field, self.device, brief)
+
+    def _try(self, candidates: list[Settings]) -> None:
+        """Compiles and checks those that the search did not meet. It also brings the others back into the cache."""
+        jobs = {}
+        for changes in candidates:
+            try:
+                if self._known.get(_key(changes), True):
+                    jobs[_key(changes)] = changes, self.subject.job(changes)
+            except Exception:
+                # The user's grid, heuristics or hooks have no answer for these values.
+                self._known[_key(changes)] = False
+        binaries = self.crew.map(build_job, [job for _, job in jobs.values()], self.config.compile_timeout)
+        for (key, (changes, _)), binary in zip(jobs.items(), binaries, strict=True):
+            self._known[key] = (
+                isinstance(binary, Binary)
+                and binary.resources.programs_per_unit > 0
+                and not newly_unsafe(binary, self.baseline, self.subject)
+                and (key in self._known or self.device.call("check", self.subject.settings(changes)) is None)
+            )
+
+    def _is_permitted(self, changes: Settings) -> bool:
+        return self.space.permits({name: changes.get(name, self.space.unchanged[name]) for name in self.space.start})
+
+    def _worth(
+        self, name: str, value: Plain, factor: float | None = None, interval: tuple[float, float] | None = None
+    ) -> Worth:
+        return Worth(
+            setting=name,
+            value=value,
+            shipped=self.space.unchanged[name],
+            factor=factor and round(factor, 3),
+            interval=interval and (round(interval[0], 3), round(interval[1], 3)),
+        )
+
+
+def _without(changes: Settings, *names: str) -> Settings:
+    return {name: value for name, value in changes.items() if name not in names}
+
+
+def _key(changes: Settings) -> str:
+    return repr(sorted(changes.items()))
