@@ -4,7 +4,6 @@ import functools
 import math
 import statistics
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import triton
@@ -26,14 +25,14 @@ CHAIN_BLOCK, CHAIN_PROGRAMS, CHAIN_STEPS = 2048, 8192, 512
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def _stream(source: Any, sink: Any, reads: Any, writes: Any, BLOCK: tl.constexpr) -> None:
+def _stream(source: tl.tensor, sink: tl.tensor, reads: tl.tensor, writes: tl.tensor, BLOCK: tl.constexpr) -> None:
     """Each program reads and writes its share, so that both go on together."""
     program, at = tl.program_id(0), tl.arange(0, BLOCK)
     tl.store(sink + program * writes + at, tl.load(source + program * reads + at, at < reads, 1), at < writes)
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def _chain(values: Any, steps: Any, BLOCK: tl.constexpr) -> None:
+def _chain(values: tl.tensor, steps: tl.tensor, BLOCK: tl.constexpr) -> None:
     at = values + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     factor = tl.load(at)
     total = factor
