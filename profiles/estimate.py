@@ -19,7 +19,7 @@ def estimated_cost(resources: Resources, site: Site) -> float:
         sum(WEIGHTS[kind] * count for kind, count in counts.items())
         for counts in (resources.instructions, resources.looped)
     )
-    per_warp = once + looped * (_iterations(site) - 1)
+    per_warp = once + looped * (loop_iterations(site) - 1)
     programs = max(1, math.prod(site.facts.grid or ()))
     per_unit = math.ceil(programs / site.target.units)
     resident_warps = min(per_unit, resources.programs_per_unit) * resources.num_warps
@@ -27,7 +27,7 @@ def estimated_cost(resources: Resources, site: Site) -> float:
     return per_warp * resources.num_warps * per_unit * exposed_latency
 
 
-def _iterations(site: Site) -> float:
+def loop_iterations(site: Site) -> float:
     evaluator = Evaluator(site)
     counts = [
         evaluator.trip_count(loop) or ASSUMED_LOOP_SPAN / abs(evaluator.number(loop.operands[2]) or 1)

@@ -32,7 +32,7 @@ def test_gains_that_add_up_are_combined(tmp_path):
     assert {"a": 2, "c": 1, "f": 3} in seen
 
 
-@pytest.mark.parametrize("sampler", ["guided", "tpe", "random"])
+@pytest.mark.parametrize("sampler", ["guided", "tpe", "gp", "random"])
 def test_a_small_space_is_used_up_with_no_repeat_even_when_all_fails(tmp_path, sampler):
     seen = explore(tmp_path, {"a": [0, 1], "b": [0, 1]}, lambda _: None, 99, sampler)
     assert sorted(map(sorted, seen)) == [["a"], ["a", "b"], ["b"]]

@@ -13,7 +13,7 @@ from lowtune.search.space import Space
 
 # Trial times repeat to about this share, so a smaller gain does not move the search.
 NOISE = 0.01
-# A value that cost this much alone comes back only in pairs, or through Optuna's sampler.
+# A value that cost this much alone comes back only beside other changes.
 CLEAR_LOSS = 1.15
 # The rank of a move that is tried only after those that might gain.
 UNPROMISING = 1.05
@@ -51,7 +51,7 @@ class Guide:
                     self._narrower.setdefault((knob, value), []).append((name, value))
 
     def propose(self) -> Point | None:
-        """None leaves the choice to Optuna's sampler."""
+        """None leaves the choice to chance."""
         for idea, move in self._ideas():
             point = None if _key(idea) in self._proposed else self._repairer.repaired(idea, move[0] if move else None)
             if point is not None and _key(point) not in self._proposed:
@@ -99,10 +99,10 @@ class Guide:
             if self._effects[name, value] < CLEAR_LOSS and (name, value) not in self._under_way:
                 yield self._best | {name: value}, (name, value)
         # Some gains need two changes at once, such as narrower vectors under a register cap.
-        if len(moves) > 1 and self._random.random() < 0.7:
+        if len(moves) > 1:
             weights = [min(self._effects[move], 3) ** -3 for move in moves]
-            for _ in range(20):
-                yield self._best | dict(self._random.choices(moves, weights, k=2)), None
+            for attempt in range(40):
+                yield self._best | dict(self._random.choices(moves, weights, k=2 + attempt // 10)), None
 
 
 def _inherited(effect: float) -> float:

@@ -1,10 +1,11 @@
-"""Optuna's journal, for a study with one writer."""
+"""A copy of the study on disk, for Optuna's own tools."""
 
 import json
 from pathlib import Path
 from typing import Any
 
-from optuna.storages.journal import BaseJournalBackend
+import optuna
+from optuna.storages.journal import BaseJournalBackend, JournalStorage
 
 
 class Journal(BaseJournalBackend):
@@ -18,18 +19,18 @@ class Journal(BaseJournalBackend):
         self._path = path
         self._unread: list[dict[str, Any]] = []
         self._first_unread = 0
-        self._unwritten: list[str] = []
+        self._study = optuna.create_study(storage=JournalStorage(self))
+
+    def add(self, trial: optuna.trial.FrozenTrial) -> None:
+        self._study.add_trial(trial)
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
-        self._unread += logs
-        self._unwritten += [json.dumps(log, separators=(",", ":")) + "\n" for log in logs]
+        with self._path.open("a") as file:
+            file.writelines(json.dumps(log, separators=(",", ":")) + "\n" for log in logs)
+        # The storage would keep a copy of every distribution for each trial, and nobody asks it for them.
+        self._unread += [log | {"params": {}, "distributions": {}} for log in logs]
 
     def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
         del self._unread[: log_number_from - self._first_unread]
         self._first_unread = log_number_from
         return self._unread[:]
-
-    def flush(self) -> None:
-        with self._path.open("a") as file:
-            file.writelines(self._unwritten)
-        self._unwritten.clear()

@@ -1,24 +1,27 @@
 """The Optuna study, asked for candidates and told their costs."""
 
+import random
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.storages.journal import JournalStorage
 
 from lowtune.launch.settings import Plain
 from lowtune.search.config import SearchConfig
-from lowtune.search.guide import Guide
 from lowtune.search.journal import Journal
 from lowtune.search.repair import Repairer
+from lowtune.search.samplers import GuidedSampler, distributions, make_sampler
 from lowtune.search.space import Space
 
 # A failure is told as a bad cost: Optuna's samplers learn nothing from a trial in the FAIL state.
 PENALTY = 100.0
+# A Gaussian process would spend itself on fitting greater costs, and miss gains of a few percent.
+GP_CEILING = 2.0
 # After this many proposals in a row that were all tried before, the space counts as used up.
 MAX_REPEATS = 30
+# A model that proposes known points this often in a row gets a random one.
+STUCK = 2
 
 
 @dataclass(frozen=True)
@@ -31,36 +34,34 @@ class Proposal:
 class Study:
     """A cost is a candidate's time, or estimate, as a share of the baseline's."""
 
-    def __init__(self, space: Space, config: SearchConfig, journal: Path) -> None:
+    def __init__(self, space: Space, config: SearchConfig, journal: Path | None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._space, self._repairer, self._journal = space, Repairer(space), Journal(journal)
-        self._guide = Guide(space, config.seed) if config.sampler == "guided" else None
-        self._distributions: dict[str, BaseDistribution] = {
-            name: CategoricalDistribution(values) for name, values in space.dimensions.items()
-        }
+        self._space, self._repairer, self._distributions = space, Repairer(space), distributions(space)
+        self._journal = Journal(journal) if journal else None
+        self._ceiling, self._random = GP_CEILING if config.sampler == "gp" else PENALTY, random.Random(config.seed)
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-            self._study = optuna.create_study(
-                storage=JournalStorage(self._journal),
-                sampler=optuna.samplers.RandomSampler(config.seed)
-                if config.sampler == "random"
-                else optuna.samplers.TPESampler(seed=config.seed, multivariate=True, constant_liar=True),
-            )
+            sampler = make_sampler(config.sampler, space, config.seed)
+        self._study = optuna.create_study(sampler=sampler)
+        self._guide = sampler.guide if isinstance(sampler, GuidedSampler) else None
         self._queued = [] if self._guide else [space.start, *(space.start | seed for seed in space.seeds)]
         # The baseline has been costed before the study begins.
         self._costs: dict[str, float | None] = {repr([]): 1.0}
 
     def ask(self) -> Proposal | None:
         """A candidate that has not been proposed before; None if none can be found."""
-        for _ in range(MAX_REPEATS):
-            chosen = self._queued.pop(0) if self._queued else self._guide.propose() if self._guide else None
-            if chosen:
-                self._study.enqueue_trial(chosen)
+        for attempt in range(MAX_REPEATS):
+            if self._queued:
+                self._study.enqueue_trial(self._queued.pop(0))
+            elif attempt >= STUCK and not self._guide:
+                dimensions = self._space.dimensions.items()
+                self._study.enqueue_trial({name: self._random.choice(values) for name, values in dimensions})
             trial = self._study.ask(self._distributions)
-            proposal = Proposal(trial, trial.params, self._space.changes(trial.params))
+            point = trial.params
+            proposal = Proposal(trial, point, self._space.changes(point))
             key = repr(sorted(proposal.changes.items()))
-            if not self._space.permits(proposal.point):
+            if not self._space.permits(point):
                 self.tell(proposal, None)
-                self._queued += filter(None, [self._repairer.repaired(proposal.point)])
+                self._queued += filter(None, [self._repairer.repaired(point)])
             elif key not in self._costs:
                 self._costs[key] = None
                 return proposal
@@ -79,9 +80,8 @@ class Study:
 
     def tell(self, proposal: Proposal, cost: float | None) -> None:
         """None stands for a candidate that failed."""
-        cost = PENALTY if cost is None else min(cost, PENALTY)
+        cost = self._ceiling if cost is None else min(cost, self._ceiling)
         self._costs[repr(sorted(proposal.changes.items()))] = cost
-        self._study.tell(proposal.trial, cost)
-        self._journal.flush()
-        if self._guide:
-            self._guide.learn(proposal.point, cost)
+        trial = self._study.tell(proposal.trial, cost)
+        if self._journal:
+            self._journal.add(trial)

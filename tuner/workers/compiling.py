@@ -17,7 +17,7 @@ from lowtune.lowering.lower import Survey, lower, site_of, survey
 from lowtune.lowering.resources import Resources, assembly, find_resources
 from lowtune.lowering.site import LaunchFacts, Site
 from lowtune.lowering.targets import Target
-from lowtune.profiles.estimate import estimated_cost
+from lowtune.profiles.estimate import estimated_cost, loop_iterations
 
 # Few jobs need these, and they would slow every worker's start.
 if TYPE_CHECKING:
@@ -73,6 +73,14 @@ def build_job(job: Job) -> Binary:
     compiled = lower(kernel, job.target, job.knobs, job.facts)
     resources = find_resources(compiled, job.target, with_instructions=False)
     return Binary(resources, math.nan, unproven_pipelines(site_of(compiled, kernel, job.target, job.facts)))
+
+
+def features_job(job: Job, with_instructions: bool) -> tuple[Resources, float]:
+    """What the estimate reads, for a recording."""
+    kernel = job.load()
+    compiled = lower(kernel, job.target, job.knobs, job.facts)
+    site = site_of(compiled, kernel, job.target, job.facts)
+    return find_resources(compiled, job.target, with_instructions), loop_iterations(site)
 
 
 def explain_job(job: Job) -> Explanation:
