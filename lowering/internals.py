@@ -107,7 +107,25 @@ def compile_kernel(specialization: Specialization, target: Target, plan: Planner
         salted = hashlib.sha256((source.hash() + key).encode()).hexdigest()
         source.hash = lambda: salted
         build = _with_globals(build, make_backend=lambda gpu: _steered_backend(gpu, plan))
-    return build(source, target=gpu_target(target), options=dict(specialization.options))
+    compiled = build(source, target=gpu_target(target), options=dict(specialization.options))
+    if hasattr(compiled.metadata, "lowtune_blocks"):
+        compiled.__class__ = _PersistentKernel
+    return compiled
+
+
+class _PersistentKernel(compiler.CompiledKernel):  # type: ignore[misc]
+    """Takes the kernel's own grid, and launches its blocks. Every way to launch a binary goes through `run`."""
+
+    @functools.cached_property
+    def run(self) -> Callable[..., Any]:
+        launch, count, grid = super().run, self.metadata.lowtune_blocks, tuple(self.metadata.lowtune_grid)
+
+        def launch_blocks(x: int, y: int, z: int, *rest: Any) -> Any:
+            if (x, y, z) != grid:
+                raise LowtuneError(f"this binary runs the grid {grid}, not {(x, y, z)}")
+            return launch(count, 1, 1, *rest)
+
+        return launch_blocks
 
 
 def with_compiler(kernel: Any, build: Callable[[Specialization], Any]) -> Any:
@@ -305,6 +323,9 @@ def _steered_backend(gpu: Any, plan: Planner) -> Any:
         module = make_ttir(module, *rest)
         view = Module(str(module))
         pipeline = plan(view)
+        if pipeline.blocks:
+            # Triton's cache keeps the metadata with the binary.
+            rest[0].update(lowtune_blocks=pipeline.blocks.count, lowtune_grid=pipeline.blocks.grid)
         if not (pipeline.ttir or pipeline.ttir_text):
             return module
         for edit in pipeline.ttir:

@@ -63,7 +63,7 @@ def lower(
                 _steer(knob, steered.get(knob.name, AUTO), scoped, site, pipeline)
         return pipeline
 
-    key = repr((steered, facts, lowering_digest(), custom_digests(steered)))
+    key = repr((steered, facts, target, lowering_digest(), custom_digests(steered)))
     try:
         return internals.compile_kernel(kernel, target, plan if steered else None, key)
     except PTXASError as error:

@@ -21,6 +21,14 @@ class Rewrite:
     ahead: bool = False
 
 
+@dataclass(frozen=True)
+class Blocks:
+    """A row of blocks that is launched in place of the grid, and shares out its programs."""
+
+    count: int
+    grid: tuple[int, int, int]
+
+
 @dataclass
 class Pipeline:
     """Passes go by the names of Triton's Python bindings, without `add_`."""
@@ -35,3 +43,4 @@ class Pipeline:
     ttgir_text: list[Callable[[str], str]] = field(default_factory=list)
     llir: list[Callable[[str], str]] = field(default_factory=list)
     ptxas_flags: list[str] = field(default_factory=list)
+    blocks: Blocks | None = None

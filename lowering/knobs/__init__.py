@@ -10,6 +10,7 @@ from lowtune.lowering.knobs.epilogue_layout import EpilogueLayout
 from lowtune.lowering.knobs.loop_stages import LoopStages
 from lowtune.lowering.knobs.loop_unroll import LoopUnroll
 from lowtune.lowering.knobs.options import KPack, MatrixInstrNonKDim, MaxNReg, NumCtas, NumStages, NumWarps, WavesPerEu
+from lowtune.lowering.knobs.persistent import Persistent
 from lowtune.lowering.knobs.program_order import ProgramOrder
 from lowtune.lowering.knobs.register_level import RegisterLevel
 from lowtune.lowering.knobs.shared_swizzle import SharedSwizzle
@@ -26,6 +27,7 @@ KNOBS: dict[str, Knob] = {
         Specialize(),
         NumWarps(),
         ProgramOrder(),
+        Persistent(),
         VectorWidth(),
         LoadCache(),
         StoreCache(),

@@ -4,6 +4,7 @@ from lowtune.lowering.analysis.hazards import reordering_hazard
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.ir import Module
 from lowtune.lowering.knob import Knob, KnobValue
+from lowtune.lowering.knobs.arithmetic import Arithmetic
 from lowtune.lowering.pipeline import Pipeline
 from lowtune.lowering.site import Site
 
@@ -41,32 +42,14 @@ class ProgramOrder(Knob):
             for op in module.find("tt.get_program_id"):
                 axis = op.text.split()[3]
                 if axis != "z":
-                    code = _Arithmetic(module)
+                    code = Arithmetic(module)
                     new_id = _permuted(code, str(value).split("_"))["xy".index(axis)]
                     op.replace(*code.lines, f"{op.results[0].name} = arith.addi {new_id}, {code.zero} : i32")
 
         pipeline.ttir.append(remap)
 
 
-class _Arithmetic:
-    """Collects lines of 32-bit integer arithmetic."""
-
-    def __init__(self, module: Module) -> None:
-        self._module = module
-        self.lines: list[str] = []
-        self.zero = self.emit("arith.constant 0")
-
-    def emit(self, text: str) -> str:
-        name = self._module.fresh_name()
-        self.lines.append(f"{name} = {text} : i32")
-        return name
-
-    def __call__(self, operation: str, left: str, right: str | int) -> str:
-        right = self.emit(f"arith.constant {right}") if isinstance(right, int) else right
-        return self.emit(f"arith.{operation} {left}, {right}")
-
-
-def _permuted(code: _Arithmetic, steps: list[str]) -> tuple[str, str]:
+def _permuted(code: Arithmetic, steps: list[str]) -> tuple[str, str]:
     """The new ids. They come from the grid at run time, so they are a permutation on any grid."""
     x, y = (code.emit(f"tt.get_program_id {axis}") for axis in "xy")
     columns, rows = (code.emit(f"tt.get_num_programs {axis}") for axis in "xy")

@@ -3,7 +3,7 @@
 import functools
 import os
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lowtune.launch.variant import Variant
@@ -63,6 +63,14 @@ def run_it(combination):
         call = case.launch.resolve(combination.settings)
         Variant(call, TARGETS[combination.arch]).run(call)
     return max(case.error() for case in cases)
+
+
+def run_on_few_units(combination):
+    """As `run_it`, for a GPU of two units: the zoo's grids are too small to fill a real one."""
+    case = make_case(combination.case, "cuda", combination.shape)
+    call = case.launch.resolve(combination.settings)
+    Variant(call, replace(TARGETS[combination.arch], units=2)).run(call)
+    return case.error()
 
 
 def outcomes(function, combinations, workers, seconds=120):

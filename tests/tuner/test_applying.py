@@ -22,6 +22,7 @@ from lowtune.launch import gpu
 from lowtune.launch.call import by_name
 from lowtune.launch.identity import source_hash
 from lowtune.launch.match import describe
+from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.knobs.registry import custom_digests
 from lowtune.presets import applying, building
 from lowtune.presets.forms import Form
@@ -44,7 +45,7 @@ def driver(monkeypatch):
     monkeypatch.setattr(building, "_kept", {})
     yield recording
     # Triton 3.9 unloads a binary through whichever driver is active when it is freed.
-    for binary in (each for each in gc.get_objects() if type(each) is triton.compiler.CompiledKernel):
+    for binary in (each for each in gc.get_objects() if issubclass(type(each), triton.compiler.CompiledKernel)):
         binary.module = None if binary.module is recording else binary.module
 
 
@@ -122,6 +123,22 @@ def test_the_binary_gets_what_triton_would_give_it(driver, shift, preset):
     assert [(each.grid, [*map(id, each.arguments[:2])], each.arguments[2:]) for each in tuned] == [
         (stock.grid, [id(x), id(y)], stock.arguments[2:])
     ] * 2
+
+
+def test_a_persistent_binary_launches_its_blocks_on_every_path(driver, shift, preset):
+    n, seen = 512 * 200, []
+    sizes = {"X": f"float32[{n}] strides [1]", "Y": f"float32[{n}] strides [1]", "n": n, "BLOCK": 512}
+    with lowtune.apply(preset(sizes, {"grid": [200, 1, 1]}, {"knobs": {"persistent": 1}})):
+        binary = launch(shift, n)
+        launch(shift, n)
+        with triton.knobs.runtime.scope():
+            triton.knobs.runtime.launch_enter_hook = seen.append
+            launch(shift, n)
+        shift.add_pre_run_hook(lambda *args, **kwargs: None)
+        launch(shift, n)
+    assert [each.grid for each in driver.launches] == [(132, 1, 1)] * 4 and len(seen) == 1
+    with pytest.raises(LowtuneError, match="runs the grid"):
+        binary[(199, 1, 1)](*driver.launches[0].arguments)
 
 
 def test_launches_with_one_key_have_one_description(shift):

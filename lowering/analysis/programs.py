@@ -1,0 +1,71 @@
+"""What it takes for one block to run several of a kernel's programs, one after another."""
+
+from lowtune.lowering.analysis.accesses import OPAQUE, find_accesses, may_overlap
+from lowtune.lowering.analysis.dataflow import ATOMICS
+from lowtune.lowering.analysis.hazards import pipelining_hazard, reordering_hazard
+from lowtune.lowering.ir import Op
+from lowtune.lowering.site import Site
+
+GRID_READS = ("tt.get_program_id", "tt.get_num_programs")
+# These give equal results for equal operands, and do nothing else.
+PURE = (
+    *("arith.", "math.", "tt.splat", "tt.broadcast", "tt.expand_dims", "tt.make_range", "tt.addptr", "tt.bitcast"),
+    *("tt.reshape", "tt.trans", "tt.get_num_programs", "tt.make_tensor_descriptor"),
+)
+
+
+def looping_hazard(site: Site) -> str | None:
+    """Why each program needs a block of its own."""
+    module, options = site.ttir, site.options
+    if hazard := reordering_hazard(site):
+        return hazard
+    if options["num_ctas"] > 1 or options.get("clc"):
+        return "its programs are dealt to clusters"
+    if options.get("launch_pdl") or any("grid_dependency" in op.name for op in module.root.walk()):
+        return "its programs signal the kernels before and after it"
+    if module.find("tt.print") or any("pure = false" in op.text for op in module.find(*OPAQUE)):
+        return "a print, or inline code with side effects, may tell blocks apart"
+    if any(not op.is_inside(module.kernel) for op in module.find(*GRID_READS)):
+        return "a `noinline` callee reads the grid"
+    if any(op.name == "label" for op in module.kernel.regions[0].ops):
+        return "the kernel returns early"
+    if not {*module.find("tt.make_tensor_descriptor")} <= {*common_ops(site)}:
+        return "each program makes descriptors of its own, and a block has room for one set"
+    return None
+
+
+def common_ops(site: Site) -> list[Op]:
+    """The kernel's outermost operations that give the same in every program, in order."""
+    constant = [] if _is_ordered(site) else _unwritten_loads(site)
+    known, found = {site.ttir.kernel}, []
+    for op in site.ttir.kernel.regions[0].ops:
+        if (op.name.startswith(PURE) or op in constant) and all(value.owner in known for value in op.operands):
+            known.add(op)
+            found.append(op)
+    return found
+
+
+def may_load_ahead(site: Site, loop: Op) -> bool:
+    """Whether, in a loop over programs, one's loads may be issued before the one before it has ended."""
+    # Triton's pipeliner aborts on an operation that it cannot mask.
+    if _is_ordered(site) or site.ttir.find("tt.call", "tt.atomic_cas", "tt.assert"):
+        return False
+    if any(op.name in ("scf.for", "scf.while") for op in loop.walk()):
+        # The inner loop may be fused, unrolled or folded away, so no order within it can be relied on.
+        return len(_unwritten_loads(site)) == sum(access.is_plain_read for access in find_accesses(site))
+    return not pipelining_hazard(site, loop)
+
+
+def _unwritten_loads(site: Site) -> list[Op]:
+    accesses = find_accesses(site)
+    writes = [access for access in accesses if access.writes]
+    loads = (access for access in accesses if access.is_plain_read)
+    return [load.op for load in loads if not any(may_overlap(site, load, write) for write in writes)]
+
+
+def _is_ordered(site: Site) -> bool:
+    """Whether the author may have put a load after a signal, which can come from another kernel too."""
+    ops = [*site.ttir.root.walk()]
+    if any("isVolatile = true" in op.text or op.name.endswith(".barrier") for op in ops):
+        return True
+    return any(value.owner.name in ATOMICS for op in ops for value in op.operands)
