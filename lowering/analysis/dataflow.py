@@ -7,6 +7,9 @@ from lowtune.lowering.ir import Module, Op, Value
 LOADS: tuple[str, ...] = ("tt.load", "tt.descriptor_load", "tt.descriptor_gather")
 STORES: tuple[str, ...] = ("tt.store", "tt.descriptor_store", "tt.descriptor_scatter")
 ATOMICS: tuple[str, ...] = ("tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce")
+# Triton 3.9 has these too. Like the others, they are taken to both read and write.
+SIGNALS = ("tt.atomic_load", "tt.atomic_store", "tt.atomic_poll")
+ATOMICS += SIGNALS
 # What Triton's later passes turn these into.
 COPIES_TO_SHARED = ("ttg.async_copy_global_to_local", "amdg.buffer_load_to_local")
 LOADS += (*COPIES_TO_SHARED, "amdg.buffer_load", "ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather")

@@ -119,7 +119,7 @@ def programs_wait(site: Site) -> bool:
         for load in accesses
         for store in accesses
     )
-    return polls or rereads or bool(site.options.get("launch_cooperative_grid"))
+    return polls or rereads or bool(site.ttir.find("tt.atomic_poll") or site.options.get("launch_cooperative_grid"))
 
 
 def is_flattened(loop: Op) -> bool:

@@ -1,7 +1,7 @@
 """What it takes for one block to run several of a kernel's programs, one after another."""
 
 from lowtune.lowering.analysis.accesses import OPAQUE, find_accesses, may_overlap
-from lowtune.lowering.analysis.dataflow import ATOMICS
+from lowtune.lowering.analysis.dataflow import ATOMICS, SIGNALS
 from lowtune.lowering.analysis.hazards import pipelining_hazard, reordering_hazard
 from lowtune.lowering.ir import Op
 from lowtune.lowering.site import Site
@@ -48,7 +48,7 @@ def common_ops(site: Site) -> list[Op]:
 def may_load_ahead(site: Site, loop: Op) -> bool:
     """Whether, in a loop over programs, one's loads may be issued before the one before it has ended."""
     # Triton's pipeliner aborts on an operation that it cannot mask.
-    if _is_ordered(site) or site.ttir.find("tt.call", "tt.atomic_cas", "tt.assert"):
+    if _is_ordered(site) or site.ttir.find("tt.call", "tt.atomic_cas", "tt.assert", *SIGNALS):
         return False
     if any(op.name in ("scf.for", "scf.while") for op in loop.walk()):
         # The inner loop may be fused, unrolled or folded away, so no order within it can be relied on.

@@ -166,7 +166,7 @@ class Trace:
 
     def _touch(self, op: Op, address: Formula, size: int, scope: Scope) -> None:
         # A compare-and-swap may write nothing.
-        writes = op.name not in LOADS and op.name != "tt.atomic_cas"
+        writes = op.name not in LOADS and op.name not in ("tt.atomic_cas", "tt.atomic_load", "tt.atomic_poll")
         for is_write in [False] * (op.name not in STORES) + [True] * writes:
             self.touches.append(Touch(is_write, address, size, scope.conditions, scope.loops))
 

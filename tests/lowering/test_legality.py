@@ -158,6 +158,23 @@ def test_programs_that_wait_keep_their_order():
     assert "wait for each other" in surveyed(launch).refusals["program_order"]
 
 
+@pytest.mark.skipif(not hasattr(tl, "atomic_poll"), reason="this Triton has no atomic loads")
+@pytest.mark.parametrize("polls", [True, False])
+def test_waiting_by_atomic_loads_is_seen(polls):
+    @triton.jit
+    def wait(Turn, POLLS: tl.constexpr):
+        if POLLS:
+            tl.atomic_poll(Turn, tl.program_id(0))
+        else:
+            while tl.atomic_load(Turn) != tl.program_id(0):
+                pass
+        tl.atomic_store(Turn, tl.program_id(0) + 1)
+
+    survey = surveyed(launch_of(wait, (300,), torch.zeros(1, dtype=torch.int32), polls))
+    assert all("wait for each other" in survey.refusals[name] for name in ("program_order", "persistent"))
+    assert survey.effects.written == {"Turn"}
+
+
 def test_waiting_in_inline_assembly_is_seen():
     launch = launch_of(wait_in_assembly, (8,), torch.zeros(9, dtype=torch.int32))
     assert "wait for each other" in surveyed(launch).refusals["program_order"]
