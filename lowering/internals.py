@@ -28,7 +28,7 @@ from triton.tools import LinearLayout
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.ir import Module
 from lowtune.lowering.ir_types import TensorType, tensor_types
-from lowtune.lowering.pipeline import END, Pipeline, Rewrite
+from lowtune.lowering.pipeline import END, MOST_PROGRAMS, Pipeline, Rewrite
 from lowtune.lowering.targets import Target
 
 JITCallable = jit.JITCallable
@@ -116,14 +116,24 @@ def compile_kernel(specialization: Specialization, target: Target, plan: Planner
 class _PersistentKernel(compiler.CompiledKernel):  # type: ignore[misc]
     """Takes the kernel's own grid, and launches its blocks. Every way to launch a binary goes through `run`."""
 
+    src: Any
+
+    def _init_handles(self) -> None:
+        if self.metadata.lowtune_grid is None:
+            # Triton makes the launcher from this signature.
+            self.src.signature = {**self.src.signature, **{f"grid {axis}": "i32" for axis in "xyz"}}
+        super()._init_handles()
+
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
-        launch, count, grid = super().run, self.metadata.lowtune_blocks, tuple(self.metadata.lowtune_grid)
+        launch, count, grid = super().run, self.metadata.lowtune_blocks, self.metadata.lowtune_grid
 
         def launch_blocks(x: int, y: int, z: int, *rest: Any) -> Any:
-            if (x, y, z) != grid:
-                raise LowtuneError(f"this binary runs the grid {grid}, not {(x, y, z)}")
-            return launch(count, 1, 1, *rest)
+            if [x, y, z] == grid:
+                return launch(count, 1, 1, *rest)
+            if grid is None and x * y * z < MOST_PROGRAMS:
+                return launch(min(count, x * y * z), 1, 1, *rest, x, y, z)
+            raise LowtuneError(f"this binary cannot run the grid {x, y, z}")
 
         return launch_blocks
 

@@ -7,6 +7,8 @@ from lowtune.lowering.ir import Module
 
 # Stands for the last pass that works on TTGIR, whichever that is.
 END = "end"
+# For `Blocks`: programs are counted in 32 bits, and a pipeline counts past the last.
+MOST_PROGRAMS = 2**30
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class Blocks:
     """A row of blocks that is launched in place of the grid, and shares out its programs."""
 
     count: int
-    grid: tuple[int, int, int]
+    # None where each launch passes it, as the last three arguments.
+    grid: tuple[int, int, int] | None
 
 
 @dataclass

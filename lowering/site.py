@@ -8,6 +8,9 @@ from typing import Any
 from lowtune.lowering.ir import Module, Value
 from lowtune.lowering.targets import Target
 
+# Marks the arguments that `persistent` adds, after all others.
+GRID_AXIS = "tt.grid_axis"
+
 
 @dataclass(frozen=True)
 class LaunchFacts:
@@ -51,7 +54,8 @@ class Site:
     @property
     def _argument_count(self) -> int:
         header = self.ttir.kernel.text
-        return sum(f"{value.name}: " in header for value in self.ttir.kernel.regions[0].arguments)
+        count = sum(f"{value.name}: " in header for value in self.ttir.kernel.regions[0].arguments)
+        return count - header.count(f"{{{GRID_AXIS} = ")
 
 
 def _leaves(name: str, kind: Any) -> Iterator[tuple[str, str]]:

@@ -98,8 +98,8 @@ def numbered_loops(module: Module) -> dict[str, Op]:
 
 def innermost_loops(root: Op) -> list[Op]:
     """The `for` loops that hold no other loop: the only ones that Triton pipelines."""
-    return [
-        op
-        for op in root.walk()
-        if op.name == "scf.for" and not any(inner.name in ("scf.for", "scf.while") for inner in op.walk())
-    ]
+    return [op for op in root.walk() if op.name == "scf.for" and not inner_loops(op)]
+
+
+def inner_loops(root: Op) -> list[Op]:
+    return [op for op in root.walk() if op.name in ("scf.for", "scf.while")]

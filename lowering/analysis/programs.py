@@ -1,7 +1,7 @@
 """What it takes for one block to run several of a kernel's programs, one after another."""
 
 from lowtune.lowering.analysis.accesses import OPAQUE, find_accesses, may_overlap
-from lowtune.lowering.analysis.dataflow import ATOMICS, SIGNALS
+from lowtune.lowering.analysis.dataflow import ATOMICS, SIGNALS, inner_loops
 from lowtune.lowering.analysis.hazards import pipelining_hazard, reordering_hazard
 from lowtune.lowering.ir import Op
 from lowtune.lowering.site import Site
@@ -50,8 +50,8 @@ def may_load_ahead(site: Site, loop: Op) -> bool:
     # Triton's pipeliner aborts on an operation that it cannot mask.
     if _is_ordered(site) or site.ttir.find("tt.call", "tt.atomic_cas", "tt.assert", *SIGNALS):
         return False
-    if any(op.name in ("scf.for", "scf.while") for op in loop.walk()):
-        # The inner loop may be fused, unrolled or folded away, so no order within it can be relied on.
+    if inner_loops(loop):
+        # The inner loop is to be fused or folded away, so no order within it can be relied on.
         return len(_unwritten_loads(site)) == sum(access.is_plain_read for access in find_accesses(site))
     return not pipelining_hazard(site, loop)
 

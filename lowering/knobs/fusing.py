@@ -3,7 +3,7 @@
 import re
 
 from lowtune.lowering.analysis.affine import Evaluator
-from lowtune.lowering.analysis.dataflow import DOTS, ancestors
+from lowtune.lowering.analysis.dataflow import DOTS, ancestors, inner_loops
 from lowtune.lowering.analysis.hazards import is_flattened
 from lowtune.lowering.analysis.programs import PURE
 from lowtune.lowering.ir import Module, Op, Value
@@ -13,7 +13,7 @@ from lowtune.lowering.site import Site
 
 def can_fuse(site: Site, outer: Op) -> bool:
     """Whether the program is one loop over a dot, of a known length. Triton's fusion mistakes a negative length."""
-    loops = [op for op in outer.walk() if op.name in ("scf.for", "scf.while")]
+    loops = inner_loops(outer)
     if len(loops) != 1 or (inner := loops[0]).name != "scf.for" or inner.parent is not outer:
         return False
     evaluator = Evaluator(site)

@@ -2,7 +2,8 @@ import math
 from collections.abc import Sequence
 
 from lowtune.lowering.analysis.accesses import at_stage
-from lowtune.lowering.analysis.dataflow import DOTS, LOADS
+from lowtune.lowering.analysis.affine import Evaluator
+from lowtune.lowering.analysis.dataflow import DOTS, LOADS, inner_loops
 from lowtune.lowering.analysis.programs import GRID_READS, common_ops, looping_hazard, may_load_ahead
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.ir import Module, Op
@@ -10,11 +11,9 @@ from lowtune.lowering.ir_types import bit_width, pointee, tensor_types
 from lowtune.lowering.knob import Knob, KnobValue
 from lowtune.lowering.knobs.arithmetic import Arithmetic
 from lowtune.lowering.knobs.fusing import can_fuse, recompute_indices
-from lowtune.lowering.pipeline import Blocks, Pipeline, Rewrite
-from lowtune.lowering.site import Site
+from lowtune.lowering.pipeline import MOST_PROGRAMS, Blocks, Pipeline, Rewrite
+from lowtune.lowering.site import GRID_AXIS, Site
 
-# Programs are counted in 32 bits, and a pipeline counts past the last.
-MOST_PROGRAMS = 2**30
 # The part of a unit's shared memory that loads issued ahead may fill. Reductions and conversions need the rest.
 PREFETCH_SHARE = 0.75
 
@@ -30,9 +29,7 @@ class Persistent(Knob):
     accepted = range(1, 33)
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
-        if site.facts.grid is None:
-            raise KnobRefused("the grid is not fixed")
-        programs = math.prod(site.facts.grid)
+        programs = math.prod(site.facts.grid or [MOST_PROGRAMS - 1])
         if not site.target.units < programs < MOST_PROGRAMS:
             raise KnobRefused(f"it needs more programs than the GPU's {site.target.units} units, and under 2^30")
         if hazard := looping_hazard(site):
@@ -41,9 +38,8 @@ class Persistent(Knob):
         return [count for count in likeliest if count * site.target.units < programs] or [1]
 
     def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
-        assert site.facts.grid is not None
         blocks = pipeline.blocks = Blocks(int(value) * site.target.units, site.facts.grid)
-        if blocks.count >= math.prod(blocks.grid):
+        if blocks.grid and blocks.count >= math.prod(blocks.grid):
             raise KnobRefused(f"the grid has no more programs than {blocks.count} blocks")
 
         def loop_over_programs(text: str) -> str:
@@ -66,13 +62,13 @@ def _looped(site: Site, blocks: Blocks) -> str:
     module, common = site.ttir, common_ops(site)
     *body, end = module.kernel.regions[0].ops
     before, inside, program = Arithmetic(module), Arithmetic(module), module.fresh_name()
-    sizes = [before.emit(f"arith.constant {size}") for size in blocks.grid]
+    sizes = [before.emit(f"arith.constant {size}") for size in blocks.grid] if blocks.grid else _grid_arguments(module)
     first, step = before.emit("tt.get_program_id x"), before.emit(f"arith.constant {blocks.count}")
-    total = before.emit(f"arith.constant {math.prod(blocks.grid)}")
+    total = before("muli", before("muli", sizes[0], sizes[1]), sizes[2])
     ids, rest = [], program
     for axis, size in enumerate(sizes):
         # The last axis in use needs no division, which keeps its addresses affine.
-        is_last = math.prod(blocks.grid[axis + 1 :]) == 1
+        is_last = math.prod(blocks.grid[axis + 1 :]) == 1 if blocks.grid else axis == 2
         ids.append(rest if is_last else inside("remui", rest, size))
         rest = before.zero if is_last else inside("divui", rest, size)
     for op in module.find(*GRID_READS):
@@ -91,14 +87,25 @@ def _looped(site: Site, blocks: Blocks) -> str:
     return str(module)
 
 
+def _grid_arguments(module: Module) -> list[str]:
+    names = [module.fresh_name() for _ in "xyz"]
+    added = ", ".join(f"{name}: i32 {{{GRID_AXIS} = {axis} : i32}}" for axis, name in enumerate(names))
+    head, end, tail = module.kernel.text.rpartition(") attributes {")
+    module.kernel.text = head + ("" if head.endswith("(") else ", ") + added + end + tail
+    return names
+
+
 def _overlap_programs(site: Site, per_unit: int) -> None:
     loop = site.ttir.kernel.regions[0].ops[-2]
-    is_safe = may_load_ahead(site, loop)
+    is_safe, evaluator = may_load_ahead(site, loop), Evaluator(site)
     if is_safe and can_fuse(site, loop):
         loop.set_loop_attribute("tt.flatten", "unit")
-    else:
-        # Always stated: unasked, Triton pipelines any innermost loop with a dot.
-        loop.set_loop_attribute("tt.num_stages", f"{_stages(site, loop, per_unit) if is_safe else 1} : i32")
+        return
+    # A loop of one iteration goes away once its bounds are folded in.
+    is_innermost = all(op.name == "scf.for" and evaluator.trip_count(op) == 1 for op in inner_loops(loop))
+    # Always stated: unasked, Triton pipelines any innermost loop with a dot.
+    stages = _stages(site, loop, per_unit) if is_safe and is_innermost else 1
+    loop.set_loop_attribute("tt.num_stages", f"{stages} : i32")
 
 
 def _stages(site: Site, loop: Op, per_unit: int) -> int:

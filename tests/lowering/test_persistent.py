@@ -14,6 +14,7 @@ import lowtune
 from lowtune.launch.gpu import current_gpu
 from lowtune.launch.identity import source_hash
 from lowtune.launch.match import describe
+from lowtune.launch.settings import VARYING
 from lowtune.launch.variant import Variant
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.ir import Module
@@ -26,6 +27,8 @@ from support.combinations import Combination, outcomes, run_on_few_units
 from support.compiling import ARCHES, compiled, digest, explained, job_of, surveyed
 from support.kernels import launch_of
 from support.zoo import CASES
+
+ANY_GRID = {VARYING: "grid"}
 
 
 @triton.jit
@@ -63,13 +66,14 @@ def loops(binary, stage="ttir"):
     return Module(binary.asm[stage]).find("scf.for")
 
 
-def labelled_places(ttir, block):
+def labelled_places(ttir, block, grid):
     """The offsets that one block of `label_programs` adds to, by stepping through its TTIR."""
     operations = {"addi": operator.add, "subi": operator.sub, "muli": operator.mul, "minsi": min}
     operations |= {
         f"{name}{sign}i": how for name, how in (("div", operator.floordiv), ("rem", operator.mod)) for sign in "su"
     }
-    values = {}
+    kernel = Module(ttir).kernel
+    values = dict(zip(kernel.regions[0].arguments[1:], grid, strict=False))
 
     def run(ops):
         for op in ops:
@@ -86,15 +90,16 @@ def labelled_places(ttir, block):
             elif found := re.search(r"constant (-?\d+) ", op.text):
                 values[op.results[0]] = int(found[1])
 
-    return [*run(Module(ttir).kernel.regions[0].ops)]
+    return [*run(kernel.regions[0].ops)]
 
 
 @pytest.mark.parametrize("grid", [(133, 1, 1), (1, 300, 1), (7, 1, 41), (19, 9, 3)])
 @pytest.mark.parametrize("order", ["auto", "grouped_reversed"])
-def test_every_program_runs_once(grid, order):
+@pytest.mark.parametrize("ranged", [{}, ANY_GRID])
+def test_every_program_runs_once(grid, order, ranged):
     launch = launch_of(kernels.label_programs, grid, torch.zeros(math.prod(grid), dtype=torch.int32))
-    binary = compiled(launch, "sm90", persistent=1, program_order=order if grid[0] > 1 else "auto")
-    places = [labelled_places(binary.asm["ttir"], block) for block in range(132)]
+    binary = compiled(launch, "sm90", persistent=1, program_order=order if grid[0] > 1 else "auto", **ranged)
+    places = [labelled_places(binary.asm["ttir"], block, grid) for block in range(132)]
     assert sorted(itertools.chain(*places)) == [*range(math.prod(grid))]
     assert ([each[0] for each in places] == [*range(132)]) == (order == "auto" or grid[0] == 1)
 
@@ -110,6 +115,13 @@ def test_a_product_is_fused_pipelined_and_as_wide_as_before(arch):
         for settings in ({}, {"persistent": 1})
     )
     assert stock == looped
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+def test_a_binary_for_any_grid_is_fused_too(arch):
+    settings = {"persistent": 1, "specialize": "on", **ANY_GRID}
+    assert not build_job(job_of(product_launch(), arch, **settings)).unproven_pipelines
+    assert len(loops(compiled(product_launch(), arch, **settings), "ttgir")) == 1
 
 
 def test_the_authors_loops_keep_their_numbers():
@@ -220,6 +232,7 @@ def test_the_zoo_agrees_with_float64_on_two_blocks():
     [
         (product_launch, {"persistent": 1}),
         (product_launch, {"persistent": 1, "specialize": "on", "program_order": "grouped", "epilogue_layout": "wide"}),
+        (product_launch, {"persistent": 2, **ANY_GRID}),
         (weigh_launch, {"persistent": 4}),
         (lambda device: weigh_launch(device, in_place=True), {"persistent": 2}),
     ],
@@ -239,9 +252,12 @@ def test_a_variant_and_a_preset_give_what_the_shipped_kernel_gives(make, setting
 
     def preset(launch):
         match = {**describe(launch), "grid": list(launch.resolve({}).grid)}
+        if VARYING in settings:
+            match["grid"][0] = "1..100"
         header = {"format": 1, "kernel": launch.kernel.__name__, "source_hash": source_hash(launch.kernel)}
         header |= {"gpu": gpu.model, "arch": gpu.arch, **compiler_versions(gpu.arch)}
-        entry = {"match": match, "knobs": settings, "evidence": {"kind": "measured"}}
+        knobs = {name: value for name, value in settings.items() if name != VARYING}
+        entry = {"match": match, "knobs": knobs, "evidence": {"kind": "measured"}}
         (tmp_path / "p.yaml").write_text(yaml.dump(header | {"entries": [entry]}))
         with lowtune.apply(tmp_path, strict=True):
             return shipped(launch)
@@ -249,4 +265,5 @@ def test_a_variant_and_a_preset_give_what_the_shipped_kernel_gives(make, setting
     gpu, (_, expected) = current_gpu(), result(shipped)
     for binary, tensors in map(result, (variant, preset)):
         assert binary.metadata.lowtune_blocks == settings["persistent"] * TARGETS[gpu.arch].units
+        assert (binary.metadata.lowtune_grid is None) == (VARYING in settings)
         torch.testing.assert_close(tensors, expected)

@@ -137,8 +137,16 @@ def test_a_persistent_binary_launches_its_blocks_on_every_path(driver, shift, pr
         shift.add_pre_run_hook(lambda *args, **kwargs: None)
         launch(shift, n)
     assert [each.grid for each in driver.launches] == [(132, 1, 1)] * 4 and len(seen) == 1
-    with pytest.raises(LowtuneError, match="runs the grid"):
+    with pytest.raises(LowtuneError, match="cannot run the grid"):
         binary[(199, 1, 1)](*driver.launches[0].arguments)
+
+
+def test_one_persistent_binary_serves_a_range_and_is_passed_each_grid(driver, shift, preset):
+    sizes = {name: size.replace("4096", "204800") for name, size in SIZES.items()} | {"BLOCK": 512}
+    with lowtune.apply(preset(sizes, {"grid": ["1..400", 1, 1]}, {"knobs": {"persistent": 1}})):
+        (binary,) = {launch(shift, 512 * programs) for programs in (3, 400)}
+    assert [(each.grid[0], *each.arguments[6:]) for each in driver.launches] == [(3, 3, 1, 1), (132, 400, 1, 1)]
+    assert [*binary.src.signature.values()][6:] == ["i32"] * 3
 
 
 def test_launches_with_one_key_have_one_description(shift):
