@@ -81,7 +81,7 @@ class _Warp:
     def value(self, operand: str) -> Numbers | None:
         if operand.startswith("%"):
             return self._known.get(operand)
-        words = re.findall(r"(?:^| )(-?\d+|true|false|poison|zeroinitializer)", operand)
+        words = re.findall(r"(?:^| )(-?\d+|true|false|poison|undef|zeroinitializer)", operand)
         numbers = [int(word) if word[-1].isdigit() else int(word == "true") for word in words]
         return np.tile(numbers, (len(self._lanes), 1))
 
