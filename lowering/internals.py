@@ -11,6 +11,7 @@ import functools
 import hashlib
 import math
 import tempfile
+import threading
 import types
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -25,6 +26,7 @@ from triton.compiler import ASTSource, compiler
 from triton.runtime import jit
 from triton.tools import LinearLayout
 
+from lowtune.lowering.descriptors import Filler
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.ir import Module
 from lowtune.lowering.ir_types import TensorType, tensor_types
@@ -110,6 +112,8 @@ def compile_kernel(specialization: Specialization, target: Target, plan: Planner
     compiled = build(source, target=gpu_target(target), options=dict(specialization.options))
     if hasattr(compiled.metadata, "lowtune_blocks"):
         compiled.__class__ = _PersistentKernel
+    if hasattr(compiled.metadata, "lowtune_descriptors"):
+        _add_descriptors(compiled, lambda: compile_kernel(specialization, target, None, ""))
     return compiled
 
 
@@ -136,6 +140,39 @@ class _PersistentKernel(compiler.CompiledKernel):  # type: ignore[misc]
             raise LowtuneError(f"this binary cannot run the grid {x, y, z}")
 
         return launch_blocks
+
+
+def _add_descriptors(compiled: Any, compile_stock: Callable[[], Any]) -> None:
+    """The binary goes on taking the kernel's own arguments. Every way to launch it goes through `run`."""
+    filler = Filler(compiled.metadata.lowtune_descriptors)
+    # Triton makes the launcher from this signature.
+    added = {f"descriptor {number}": each.kind for number, each in enumerate(filler.descriptors)}
+    compiled.src.signature = {**compiled.src.signature, **added}
+    compiled.filler, compiled.stock = filler, functools.cache(compile_stock)
+    compiled.__class__ = _described_class(type(compiled))
+
+
+@functools.cache
+def _described_class(base: Any) -> type:
+    class DescribedKernel(base):  # type: ignore[misc]
+        @functools.cached_property
+        def run(self) -> Callable[..., Any]:
+            launch, fill, stock = super().run, self.filler, self.stock
+            thread = threading.local()
+
+            def launch_described(x: int, y: int, z: int, stream: int, function: int, packed: Any, *rest: Any) -> Any:
+                if not hasattr(thread, "has_context"):
+                    # Triton gives a new thread a CUDA context only after it has encoded the descriptors.
+                    driver, thread.has_context = triton.runtime.driver.active, True
+                    driver.set_current_device(driver.get_current_device())
+                # The launch's metadata and two hooks come before the kernel's arguments.
+                if (descriptors := fill((x, y, z), rest[3:])) is not None:
+                    return launch(x, y, z, stream, function, packed, *rest, *descriptors)
+                return stock().run(x, y, z, stream, stock().function, stock().packed_metadata, *rest)
+
+            return launch_described
+
+    return DescribedKernel
 
 
 def with_compiler(kernel: Any, build: Callable[[Specialization], Any]) -> Any:
@@ -217,6 +254,22 @@ def cache_policy_text(modifier: str, eviction: str) -> str:
     if hasattr(ir.builder, "get_cache_policy"):
         return f"{{cachePolicy = #tt.cache_policy<cache_modifier = {modifier}, eviction_policy = {eviction}>}}"
     return f"cacheModifier = {modifier} evictionPolicy = {eviction}"
+
+
+def descriptor_type(block: TensorType) -> str:
+    """How the type of a descriptor with this block prints."""
+    tensor = str(block).replace("xi", "xsi")
+    return f"!tt.tensordesc<{tensor}>" if _wraps_block_type() else tensor.replace("tensor", "!tt.tensordesc")
+
+
+@functools.cache
+def _wraps_block_type() -> bool:
+    context = ir.context()
+    ir.load_dialects(context)
+    builder = ir.builder(context)
+    return "<tensor<" in str(
+        builder.create_tensor_descriptor_type(builder.get_block_ty(builder.get_half_ty(), [8]), False)
+    )
 
 
 def with_shared_offsets(ttgir: str, target: Target) -> str:
@@ -336,6 +389,8 @@ def _steered_backend(gpu: Any, plan: Planner) -> Any:
         if pipeline.blocks:
             # Triton's cache keeps the metadata with the binary.
             rest[0].update(lowtune_blocks=pipeline.blocks.count, lowtune_grid=pipeline.blocks.grid)
+        if pipeline.descriptors:
+            rest[0].update(lowtune_descriptors=pipeline.descriptors)
         if not (pipeline.ttir or pipeline.ttir_text):
             return module
         for edit in pipeline.ttir:

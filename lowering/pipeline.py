@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from lowtune.lowering.descriptors import Descriptors
 from lowtune.lowering.ir import Module
 
 # Stands for the last pass that works on TTGIR, whichever that is.
@@ -47,3 +48,5 @@ class Pipeline:
     llir: list[Callable[[str], str]] = field(default_factory=list)
     ptxas_flags: list[str] = field(default_factory=list)
     blocks: Blocks | None = None
+    # Arguments that the edits add, and that each launch fills in.
+    descriptors: Descriptors | None = None

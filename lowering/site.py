@@ -1,15 +1,18 @@
 """What a knob may know: the kernel's IR, the target, and facts about one launch."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from lowtune.lowering.ir import Module, Value
+from lowtune.lowering.ir import NAME, Module, Value
 from lowtune.lowering.targets import Target
 
 # Marks the arguments that `persistent` adds, after all others.
 GRID_AXIS = "tt.grid_axis"
+# Marks an added descriptor with the position of the pointer argument that it stands for.
+DESCRIBES = "tt.describes"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,10 @@ class Site:
         """The Python argument behind each of the kernel's IR arguments."""
         leaves = [leaf for name, kind in self.signature.items() for leaf in _leaves(name, kind)]
         values = self.ttir.kernel.regions[0].arguments[: self._argument_count]
+        # The descriptors that `tma` adds come last, and go by the names of their pointers.
+        added = dict(re.findall(rf"({NAME}): [^%]*{DESCRIBES} = (\d+)", self.ttir.kernel.text))
+        own = next((value.index for value in values if value.name in added), len(values))
+        values, extras = values[:own], values[own:]
         ranks = {name: kind.partition("]")[0].count(",") + 1 for name, kind in leaves if "[" in kind}
         # A descriptor brings its shape and strides along: once, or twice where it became a pointer.
         per_rank = 2 if "!tt.tensordesc" in self.ttir.kernel.text else 4
@@ -49,7 +56,8 @@ class Site:
         for name, _ in leaves:
             parts = per_rank * ranks[name] + flags if name in ranks else 0
             names += [name, *(f"{name}:{n}" for n in range(parts))]
-        return dict(zip(values, names, strict=True))
+        described = {value: names[int(added[value.name])] for value in extras if value.name in added}
+        return dict(zip(values, names, strict=True)) | described
 
     @property
     def _argument_count(self) -> int:

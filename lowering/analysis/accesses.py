@@ -72,7 +72,7 @@ def at_stage(site: Site, module: Module) -> Site:
 def arguments_of(site: Site, accesses: Iterable[Access]) -> list[str]:
     """In the order of the kernel's signature."""
     used = {name for access in accesses for name in access.arguments}
-    return [name for name in site.argument_names.values() if name in used]
+    return [name for name in dict.fromkeys(site.argument_names.values()) if name in used]
 
 
 def may_overlap(site: Site, first: Access, second: Access) -> bool:

@@ -105,6 +105,23 @@ def epilogue_hazard(site: Site, store: Access) -> str | None:
     return None
 
 
+def descriptor_hazard(site: Site, access: Access) -> str | None:
+    """Why the access must not go through a descriptor, whose copies are not ordered with the threads' own accesses."""
+    accesses = find_accesses(site)
+    others = (other for other in accesses if other is not access and (other.writes or access.writes))
+    if any(may_overlap(site, access, other) for other in others):
+        return f"the kernel {'touches its storage elsewhere' if access.writes else 'writes its storage'} too"
+    has_effects = any("pure = false" in op.text for op in site.ttir.find(*OPAQUE)) or site.ttir.find("tt.call")
+    signals = access.writes and site.ttir.find(*ATOMICS)
+    if has_effects or signals or programs_wait(site) or site.options.get("launch_pdl"):
+        return "the kernel may synchronise with other programs"
+    loops = [loop for loop in site.ttir.find("scf.for", "scf.while") if access.op.is_inside(loop)]
+    if access.writes and loops:
+        return "it is stored in a loop, and a descriptor's stores may overtake each other"
+    hazards = (pipelining_hazard(site, loop) for loop in loops if loop.name == "scf.for")
+    return next((f"Triton would pipeline its loop, where {hazard}" for hazard in hazards if hazard), None)
+
+
 def programs_wait(site: Site) -> bool:
     """Whether a `while` loop polls memory: the way programs wait for a flag or a lock."""
     loops = site.ttir.find("scf.while")

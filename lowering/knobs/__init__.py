@@ -15,6 +15,7 @@ from lowtune.lowering.knobs.program_order import ProgramOrder
 from lowtune.lowering.knobs.register_level import RegisterLevel
 from lowtune.lowering.knobs.shared_swizzle import SharedSwizzle
 from lowtune.lowering.knobs.specialize import Specialize
+from lowtune.lowering.knobs.tma import Tma
 from lowtune.lowering.knobs.vector_width import VectorWidth
 from lowtune.lowering.knobs.warp_layout import WarpLayout
 from lowtune.lowering.knobs.warp_specialize import WarpSpecialize
@@ -25,6 +26,7 @@ KNOBS: dict[str, Knob] = {
     for knob in (
         LoopStages(),
         Specialize(),
+        Tma(),
         NumWarps(),
         ProgramOrder(),
         Persistent(),

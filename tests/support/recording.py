@@ -18,6 +18,9 @@ class RecordingDriver(AbsentDriver):
     def get_current_device(self):
         return self.device
 
+    def set_current_device(self, device):
+        self.device = device
+
     def load_binary(self, name, binary, shared, device):
         self.loaded.append(binary)
         return self, binary, 0, 0, 1024

@@ -24,29 +24,15 @@ from lowtune.launch.identity import source_hash
 from lowtune.launch.match import describe
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.knobs.registry import custom_digests
-from lowtune.presets import applying, building
 from lowtune.presets.forms import Form
 from lowtune.presets.store import compiler_versions
 from support.cli import NO_GPU
 from support.cli import lowtune as command
 from support.kernels import launch_of
-from support.recording import GPU, RecordingDriver
+from support.recording import GPU
 
 pytestmark = pytest.mark.filterwarnings("error::lowtune.PresetWarning")
 SIZES = {"X": "float32[512..4096] strides [1]", "Y": "float32[512..4096] strides [1]", "n": "512..4096"}
-
-
-@pytest.fixture
-def driver(monkeypatch):
-    recording = RecordingDriver()
-    monkeypatch.setattr(type(triton.runtime.driver), "active", recording)
-    monkeypatch.setattr(gpu, "current_gpu", lambda: GPU)
-    monkeypatch.setattr(applying, "_warned", set())
-    monkeypatch.setattr(building, "_kept", {})
-    yield recording
-    # Triton 3.9 unloads a binary through whichever driver is active when it is freed.
-    for binary in (each for each in gc.get_objects() if issubclass(type(each), triton.compiler.CompiledKernel)):
-        binary.module = None if binary.module is recording else binary.module
 
 
 @pytest.fixture

@@ -1,0 +1,129 @@
+"""A load or a store as a box in a strided array, which is what a tensor descriptor can move."""
+
+import re
+from dataclasses import dataclass
+
+from lowtune.lowering.analysis.accesses import Access
+from lowtune.lowering.analysis.affine import Axis
+from lowtune.lowering.analysis.polynomials import Polynomial, constant, product_of, summed
+from lowtune.lowering.analysis.symbolic import Symbolic
+from lowtune.lowering.descriptors import ALIGNMENT, LONGEST_AXIS, LONGEST_STRIDE
+from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.ir import Value
+from lowtune.lowering.ir_types import bit_width, pointee, tensor_types
+from lowtune.lowering.site import Site
+
+MOST_AXES = 5
+LONGEST_SIDE = 256
+# The least that shared memory's swizzle works on.
+FEWEST_ROWS, FEWEST_ROW_BYTES = 8, 32
+
+
+@dataclass(frozen=True)
+class Side:
+    """One axis of the array. `stride` and `limit` depend on integer arguments alone."""
+
+    length: int
+    stride: Polynomial
+    start: Polynomial
+    # Where the mask ends, if it does.
+    limit: Polynomial | None = None
+
+
+@dataclass(frozen=True)
+class Box:
+    pointer: Value
+    element: str
+    # From the pointer to the array, in elements.
+    offset: Polynomial
+    # The last two are the tile's rows and columns. Any others have length 1.
+    sides: tuple[Side, ...]
+    is_transposed: bool
+
+
+def box_of(access: Access, site: Site, symbolic: Symbolic) -> Box:
+    """Raises `KnobRefused` unless the box has the very addresses and mask of the access, within TMA's limits."""
+    shape, element = tensor_types(access.op.types)[0].shape, str(pointee(access.op.types))
+    pointer = next((value for value, name in site.argument_names.items() if {name} == access.arguments), None)
+    address = symbolic.form(access.op.operands[0])
+    if pointer is None or address is None or address.factor_of(pointer).number != 1:
+        raise KnobRefused("its addresses are not provably a base, plus row times pitch, plus column")
+    steps = [address.factor_of(Axis(axis)) for axis in range(2)]
+    inner = next((axis for axis in (1, 0) if steps[axis].number == 1), None)
+    if inner is None or not all(map(symbolic.is_size, steps[1 - inner].atoms)):
+        raise KnobRefused("its tile needs neighbouring elements along one axis, and one pitch along the other")
+    cuts = _cuts(access, shape, symbolic)
+    rows, columns = (
+        Side(shape[axis], steps[axis], *cuts.get(axis, (Polynomial(), None))) for axis in (1 - inner, inner)
+    )
+    rest = address.part(lambda atom: not isinstance(atom, Axis)) - product_of(pointer)
+    rest -= rows.start * rows.stride + columns.start
+    offset = rest.part(symbolic.is_size)
+    box = Box(pointer, element, offset, _placed(rest - offset, rows, columns, symbolic), is_transposed=inner == 0)
+    _check_limits(box, access, symbolic)
+    return box
+
+
+def _cuts(access: Access, shape: tuple[int, ...], symbolic: Symbolic) -> dict[int, tuple[Polynomial, Polynomial]]:
+    """For each axis that the mask may cut short, the tile's start and the limit."""
+    conditions = symbolic.conditions(access.mask) if access.mask else []
+    unfit = KnobRefused("its mask is not provably a fixed upper bound on rows and on columns")
+    if conditions is None:
+        raise unfit
+    cuts = {}
+    for condition in dict.fromkeys(each for each in conditions if symbolic.bounds(each, shape)[1] >= 0):
+        axes = [atom for atom in condition.atoms if isinstance(atom, Axis)]
+        if len(axes) != 1 or condition.factor_of(axes[0]).number != 1 or axes[0].number in cuts:
+            raise unfit
+        fixed = condition.part(symbolic.is_size)
+        cuts[axes[0].number] = condition - fixed - product_of(axes[0]), Polynomial() - fixed
+    others = access.op.operands[2:] if access.reads else []
+    if cuts and others and not re.search(r"arith\.constant dense<0(\.0+e\+00)?>", others[0].owner.text):
+        raise KnobRefused("what it masks is not filled with zeros")
+    return cuts
+
+
+def _placed(rest: Polynomial, rows: Side, columns: Side, symbolic: Symbolic) -> tuple[Side, ...]:
+    """Gives each term to an axis with no limit: the tile's own if one suits, or else a new one."""
+    down, across = rows.start, columns.start
+    outer: dict[Polynomial, Polynomial] = {}
+    for product, factor in rest.terms:
+        stride = summed([(tuple(filter(symbolic.is_size, product)), factor)])
+        index = product_of(*(atom for atom in product if not symbolic.is_size(atom)))
+        count = stride.divided_by(rows.stride)
+        if rows.limit is None and count is not None and not count.atoms:
+            down += index * count
+        elif columns.limit is None and not stride.atoms and (rows.stride.number is None or factor < rows.stride.number):
+            across += index * stride
+        else:
+            outer[stride] = outer.get(stride, Polynomial()) + index
+    return (
+        *(Side(1, stride, outer[stride]) for stride in sorted(outer, key=lambda each: -each.terms[0][1])),
+        Side(rows.length, rows.stride, down, rows.limit),
+        Side(columns.length, constant(1), across, columns.limit),
+    )
+
+
+def _check_limits(box: Box, access: Access, symbolic: Symbolic) -> None:
+    size, (*_, rows, columns) = bit_width(box.element) // 8, box.sides
+    if size > 4 or len(box.sides) > MOST_AXES:
+        raise KnobRefused(f"it has elements of over 32 bits, or over {MOST_AXES} strides")
+    if max(rows.length, columns.length) > LONGEST_SIDE:
+        raise KnobRefused(f"its tile is over {LONGEST_SIDE} elements long")
+    if rows.length < FEWEST_ROWS or columns.length * size < FEWEST_ROW_BYTES:
+        raise KnobRefused(f"its tile has under {FEWEST_ROWS} rows, or under {FEWEST_ROW_BYTES} bytes in each")
+    aligned = [box.offset, columns.start, *(side.stride for side in box.sides[:-1])]
+    # A store is not trusted to stop in the middle of 16 bytes.
+    aligned += [columns.limit] if access.writes and columns.limit else []
+    if symbolic.divisor(product_of(box.pointer)) % ALIGNMENT or any(
+        symbolic.divisor(each) * size % ALIGNMENT for each in aligned
+    ):
+        raise KnobRefused(f"its rows are not provably aligned to {ALIGNMENT} bytes")
+    for side in box.sides:
+        low, high = symbolic.bounds(side.start)
+        if low < 0 or high + side.length > LONGEST_AXIS:
+            raise KnobRefused("its coordinates are not provably from 0 to 2**31")
+        # The launcher tests those that depend on an argument.
+        for form, most in ((side.stride, LONGEST_STRIDE // size), (side.limit or constant(1), LONGEST_AXIS)):
+            if all(factor < 0 for _, factor in form.terms) or (form.number or 0) > most:
+                raise KnobRefused("a stride or a bound of it is not positive, or is too large")

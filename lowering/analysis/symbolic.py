@@ -1,0 +1,224 @@
+"""Integers, pointers and masks as polynomials, with bounds. Unlike an affine form, they hold sizes that are not known.
+
+Pointers count elements. As in Triton's own analysis of addresses, sums and products are taken not to overflow.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+
+from lowtune.lowering.analysis.affine import Axis
+from lowtune.lowering.analysis.polynomials import Atom, Polynomial, constant, product_of
+from lowtune.lowering.analysis.tiles import Shape, attribute, result_shape
+from lowtune.lowering.descriptors import LARGEST_GRID, LARGEST_SIZE
+from lowtune.lowering.ir import Op, Value
+from lowtune.lowering.site import Site
+
+Bounds = tuple[int, int]
+ANY: Bounds = (-(2**63), 2**63 - 1)
+_MOVES = ("tt.broadcast", "tt.expand_dims", "tt.trans")
+_SUMS = ("tt.addptr", "arith.addi")
+
+
+class Symbolic:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._forms: dict[Value, Polynomial | None] = {}
+        self._bounds: dict[Value, Bounds] = {}
+        # The arguments that are no facts, and that bounds took to lie from 0 to `LARGEST_SIZE`.
+        self.assumed: set[Value] = set()
+
+    def form(self, value: Value) -> Polynomial | None:
+        if value not in self._forms:
+            # A carried value may depend on itself.
+            self._forms[value] = None
+            self._forms[value] = self._argument(value) if value.is_argument else self._result(value)
+        return self._forms[value]
+
+    def scalar(self, value: Value) -> Polynomial:
+        """For a value that is known not to be a tile."""
+        return self.form(value) or product_of(value)
+
+    def is_size(self, atom: Atom) -> bool:
+        """Whether it is an integer argument, which the host can read at a launch."""
+        return isinstance(atom, Value) and atom in self._site.argument_names and self.width(atom) is not None
+
+    def width(self, value: Value) -> int | None:
+        """The bits of an integer argument, a loop's counter or an operation's result, if 32 or 64."""
+        if value in self._site.argument_names:
+            kind = self._site.ttir.argument_type(value)
+        elif value.owner.name == "scf.for" and value.is_argument and value.index == 0:
+            kind = value.owner.text.rpartition(" : ")[2].removesuffix(" {")
+        elif value.owner.name == "tt.load":
+            kind = value.owner.types.removeprefix("!tt.ptr<")
+        else:
+            kind = "" if value.owner.regions or value.owner.name.startswith("arith.cmp") else value.owner.types
+        found = re.search(r"(?:^| |\dx)i(32|64)>?$", kind)
+        return int(found[1]) if found else None
+
+    def bounds(self, form: Polynomial, shape: Shape = ()) -> Bounds:
+        low = high = 0
+        for product, factor in form.terms:
+            ends = [factor]
+            for atom in product:
+                own = (0, shape[atom.number] - 1) if isinstance(atom, Axis) else self._scalar_bounds(atom)
+                ends = [end * other for end in (min(ends), max(ends)) for other in own]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+    def divisor(self, form: Polynomial) -> int:
+        """A number that divides all of its values."""
+        return math.gcd(*(factor * math.prod(map(self._atom_divisor, product)) for product, factor in form.terms))
+
+    def conditions(self, mask: Value) -> list[Polynomial] | None:
+        """The mask holds where all of them are negative. None if it has no such form."""
+        op = mask.owner
+        if op.name == "arith.constant":
+            return [] if re.search(r"constant (dense<)?true", op.text) else None
+        if op.name in ("arith.andi", "tt.splat", *_MOVES):
+            parts = [self.conditions(operand) for operand in op.operands]
+            moves = _moved_axes(op)
+            return None if None in parts else [each.renamed(moves) for part in parts for each in part or ()]
+        relation = re.search(r"arith\.cmpi s([lg])([te]),", op.text)
+        if relation is None or op.regions:
+            return None
+        left, right = (self._exact(op, operand) for operand in op.operands)
+        if left is None or right is None:
+            return None
+        return [(left - right if relation[1] == "l" else right - left) - constant(relation[2] == "e")]
+
+    def _operand(self, op: Op, operand: Value) -> Polynomial | None:
+        return self.form(operand) if "tensor<" in op.types and op.name != "tt.splat" else self.scalar(operand)
+
+    def _exact(self, op: Op, operand: Value) -> Polynomial | None:
+        """The operand's form, if it provably fits the operation's type."""
+        form, bits = self._operand(op, operand), re.search(r"(?:\b|x)i(32|64)\b", op.types)
+        return form if form and bits and _fits(self.bounds(form, result_shape(op)), int(bits[1])) else None
+
+    def _argument(self, value: Value) -> Polynomial | None:
+        if value in self._site.argument_names:
+            known, bits = self._site.facts.integers.get(self._site.argument_names[value]), self.width(value)
+            is_usable = known is not None and bits and _fits((known, known), bits)
+            return constant(known or 0) if is_usable else product_of(value)
+        if value.owner.name != "scf.for":
+            return None
+        return self._carried(value) if value.index else self._opaque(value)
+
+    def _carried(self, value: Value) -> Polynomial | None:
+        """A value that gains the same in each iteration, in terms of the loop's counter."""
+        loop = value.owner
+        body, gain = loop.regions[0], Polynomial()
+        latest = body.ops[-1].operands[value.index - 1]
+        while latest is not value:
+            op = latest.owner
+            if op.name not in _SUMS or not op.is_inside(loop) or not (op.name == "tt.addptr" or self.width(latest)):
+                return None
+            latest, added = op.operands[::-1] if op.operands[1] is value else op.operands
+            if (step := self._operand(op, added)) is None:
+                return None
+            gain += step
+        initial, rate = self.form(loop.operands[2 + value.index]), gain.divided_by(self.scalar(loop.operands[2]))
+        if initial is None or rate is None or any(varies_in(atom, loop) for atom in gain.atoms):
+            return None
+        return initial + (self.scalar(body.arguments[0]) - self.scalar(loop.operands[0])) * rate
+
+    def _result(self, value: Value) -> Polynomial | None:
+        op = value.owner
+        if op.name == "tt.make_range":
+            return constant(attribute(op, "start")) + product_of(Axis(0)) * constant(result_shape(op) != (1,))
+        if not (self.width(value) or op.name in ("tt.addptr", "tt.splat", *_MOVES)):
+            return None
+        if op.name == "arith.constant":
+            literal = re.search(r"constant (?:dense<)?(-?\d+)>? : ", op.text)
+            return constant(int(literal[1])) if literal else None
+        if op.name in ("tt.splat", *_MOVES) or (op.name == "arith.extsi" and re.search(r"i32>? to ", op.types)):
+            source = self._operand(op, op.operands[0])
+            return source and source.renamed(_moved_axes(op))
+        if op.name in (*_SUMS, "arith.subi", "arith.muli"):
+            left, right = (self._operand(op, operand) for operand in op.operands)
+            if left is None or right is None:
+                return None
+            return left + right if op.name in _SUMS else left - right if op.name == "arith.subi" else left * right
+        if op.name in ("arith.remsi", "arith.trunci") and (whole := self._exact(op, op.operands[0])):
+            size = self._exact(op, op.operands[1]) if op.name == "arith.remsi" else constant(2**31)
+            low, high = self.bounds(whole, result_shape(op))
+            if size and low >= 0 and high < self.bounds(size, result_shape(op))[0]:
+                return whole
+        return None if "tensor<" in op.types else self._opaque(value)
+
+    def _opaque(self, value: Value) -> Polynomial:
+        low, high = self._scalar_bounds(value)
+        return constant(low) if low == high else product_of(value)
+
+    def _scalar_bounds(self, value: Value) -> Bounds:
+        if value not in self._bounds:
+            bits = self.width(value)
+            whole = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if bits else ANY
+            found = self._derived_bounds(value, bits) if bits else None
+            self._bounds[value] = found if found and bits and _fits(found, bits) else whole
+        return self._bounds[value]
+
+    def _derived_bounds(self, value: Value, bits: int) -> Bounds | None:
+        op = value.owner
+        if self.is_size(value):
+            self.assumed.add(value)
+            return 0, LARGEST_SIZE
+        if op.name in ("tt.get_program_id", "tt.get_num_programs"):
+            axis, grid = "xyz".index(op.text.split()[3]), self._site.facts.grid
+            most = max(1, (grid or LARGEST_GRID)[axis])
+            return (0, most - 1) if op.name == "tt.get_program_id" else (most if grid else 1, most)
+        if op.name != "scf.for" and op.name not in _BOUNDED:
+            return None
+        ends = [self.bounds(self.scalar(operand)) for operand in op.operands[:3]]
+        if not all(_fits(each, bits) for each in ends):
+            return None
+        if op.name != "scf.for":
+            return _bounds_of(op.name, *ends)
+        (first, last_first), (least_stop, stop), (step, longest_step) = ends
+        if step < 1 or not _fits((0, stop + longest_step), bits) or (" unsigned " in op.text and least_stop < 0):
+            return None
+        spacing = step if first == last_first and step == longest_step else self._atom_divisor(value)
+        origin = first if first == last_first else 0
+        return first, max(first, stop - 1 - (stop - 1 - origin) % spacing)
+
+    def _atom_divisor(self, atom: Atom) -> int:
+        if isinstance(atom, Axis) or not atom.is_argument:
+            return 1
+        if atom.owner.name == "scf.for" and atom.index == 0:
+            return math.gcd(*(self.divisor(self.scalar(operand)) for operand in atom.owner.operands[:3:2]))
+        found = re.search(rf"{re.escape(atom.name)}: \S+ {{[^}}]*tt\.divisibility = (\d+)", atom.owner.text)
+        return int(found[1]) if found else 1
+
+
+def varies_in(atom: Atom, loop: Op) -> bool:
+    return isinstance(atom, Value) and (atom.owner is loop or atom.owner.is_inside(loop))
+
+
+_BOUNDED = ("arith.minsi", "arith.maxsi", "arith.divsi", "arith.remsi")
+
+
+def _bounds_of(name: str, left: Bounds, right: Bounds) -> Bounds | None:
+    if name in ("arith.minsi", "arith.maxsi"):
+        pick = min if name == "arith.minsi" else max
+        return pick(left[0], right[0]), pick(left[1], right[1])
+    if left[0] < 0:
+        return None
+    if name == "arith.remsi":
+        if left[0] == left[1] and right[0] == right[1] > 0:
+            return left[0] % right[0], left[0] % right[0]
+        return 0, max(0, min(left[1], max(map(abs, right)) - 1))
+    # A division by zero has no defined result.
+    return (left[0] // max(1, right[1]), left[1] // max(1, right[0])) if right[0] >= 0 else None
+
+
+def _fits(bounds: Bounds, bits: int) -> bool:
+    return bool(-(2 ** (bits - 1)) <= bounds[0] and bounds[1] < 2 ** (bits - 1))
+
+
+def _moved_axes(op: Op) -> Mapping[Atom, Atom]:
+    if op.name == "tt.expand_dims":
+        return {Axis(old): Axis(old + 1) for old in range(attribute(op, "axis"), len(result_shape(op)))}
+    if op.name == "tt.trans":
+        order = re.findall(r"array<i32: (.*?)>", op.text)[0].split(",")
+        return {Axis(int(old)): Axis(new) for new, old in enumerate(order)}
+    return {}

@@ -1,0 +1,154 @@
+"""`tma` with the real compiler. Its descriptors must give the very addresses that the pointers and masks did."""
+
+import numpy as np
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from lowtune.launch.gpu import current_gpu
+from lowtune.launch.settings import VARYING
+from lowtune.launch.variant import Variant
+from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.knobs import KNOBS
+from lowtune.lowering.targets import find_target
+from support import strided
+from support.compiling import compiled, explained, surveyed
+from support.kernels import launch_of, product_launch
+from support.touching import touched
+from support.zoo import make_case
+
+OPEN = {VARYING: "grid,heads,k,m,n,pitch"}
+CASES = {
+    "scores": strided.scores,
+    "grouped": strided.grouped,
+    "matmul": lambda: make_case("small_matmul", torch.get_default_device(), "masked"),
+    "attention": lambda: make_case("attention", torch.get_default_device(), "ragged"),
+    "transpose": lambda: make_case("transpose", torch.get_default_device(), "masked"),
+}
+
+
+def moved(binary):
+    return [binary.asm["ttir"].count(f"tt.descriptor_{kind} ") for kind in ("load", "store")]
+
+
+def assert_same_addresses(binary, launch):
+    for ours, stock in zip(touched(binary, launch), touched(compiled(launch, "sm90"), launch), strict=True):
+        assert len(stock) and np.array_equal(ours, stock)
+
+
+@pytest.mark.parametrize(
+    "name, settings, loads",
+    [("scores", {}, 2), ("grouped", {}, 2), ("matmul", {"specialize": "on"}, 2), ("attention", OPEN, 3)],
+)
+def test_descriptors_give_the_same_addresses(name, settings, loads):
+    launch = CASES[name]().launch
+    binary = compiled(launch, "sm90", tma="on", **settings)
+    assert moved(binary) == [loads, 1] and len(binary.metadata.tensordesc_meta) == loads + 1
+    assert "cp.async.bulk.tensor" in binary.asm["ptx"] and "st.global" not in binary.asm["ptx"]
+    assert not binary.metadata.global_scratch_size
+    assert_same_addresses(binary, launch)
+
+
+def test_a_binary_for_open_sizes_serves_others_and_knows_which_it_cannot():
+    binary = compiled(strided.scores().launch, "sm90", tma="on", **OPEN)
+    assert moved(binary) == [2, 1]
+    call = (other := strided.scores(m=144, n=7, k=80).launch).resolve({})
+    assert_same_addresses(binary, other)
+    for changed in ({"m": 0}, {"k": -16}, {"k": 2**30 + 16}, {"pitch": 0}, {"pitch": 4}, {"Out": 0}, {"Out": 4096 + 4}):
+        assert binary.filler(call.grid, [*(call.arguments | changed).values()]) is None
+    assert binary.filler((2**20 + 1, 1, 1), [*call.arguments.values()]) is None
+
+
+@triton.jit
+def copy_tile(X, Y, Ends, n, pitch, FAULT: tl.constexpr):
+    row, column = tl.program_id(0) * 32 + tl.arange(0, 32)[:, None], tl.arange(0, 64)[None, :]
+    at, inside = row * pitch + column, (row < n) & (column < n)
+    source, mask = X + at, inside
+    if FAULT == "wraps":
+        source = X + row % n * pitch + column
+    if FAULT == "gaps":
+        source = X + row * pitch + 2 * column
+    if FAULT == "shifted":
+        source += tl.program_id(0)
+    if FAULT == "halo":
+        source, mask = source - pitch, (row >= 1) & inside
+    if FAULT == "before":
+        source -= tl.program_id(0) * 64 * pitch
+        mask = row - tl.program_id(0) * 64 < n
+    if FAULT == "triangle":
+        mask = column <= row
+    if FAULT == "loaded":
+        mask = row < tl.load(Ends)
+    x = tl.load(source, mask, 1.0 if FAULT == "ones" else 0.0, volatile=FAULT == "v")
+    for _ in range(n if FAULT == "loop" else 1):
+        tl.store(Y + at, x, inside)
+    if FAULT == "signal":
+        tl.atomic_add(Ends, 1)
+
+
+def copy_launch(fault="", n=48, pitch=64, skip=0, in_place=False):
+    x = torch.zeros(8192, dtype=torch.float16)[skip:]
+    y = x if in_place else torch.empty_like(x)
+    return launch_of(copy_tile, (2,), x, y, torch.zeros(1, dtype=torch.int32), n, pitch, fault)
+
+
+@pytest.mark.parametrize(
+    "changes, name, reason",
+    [
+        ({"fault": "wraps"}, "tma.X", "addresses are not provably"),
+        ({"fault": "gaps"}, "tma.X", "neighbouring elements"),
+        ({"fault": "shifted"}, "tma.X", "aligned"),
+        ({"fault": "halo"}, "tma.X", "mask"),
+        ({"fault": "before"}, "tma.X", "coordinates"),
+        ({"fault": "triangle"}, "tma.X", "mask"),
+        ({"fault": "loaded"}, "tma.X", "coordinates"),
+        ({"fault": "ones"}, "tma.X", "zeros"),
+        ({"fault": "v"}, "tma.X", "the author chose"),
+        ({"fault": "loop"}, "tma.Y", "in a loop"),
+        ({"fault": "signal"}, "tma.Y", "synchronise"),
+        ({"n": 44}, "tma.Y", "aligned"),
+        ({"pitch": 68}, "tma", "aligned"),
+        ({"skip": 4}, "tma.X", "aligned"),
+        ({"in_place": True}, "tma", "writes its storage"),
+    ],
+)
+def test_refusals(changes, name, reason):
+    assert reason in surveyed(copy_launch(**changes)).refusals[name]
+
+
+def test_scopes_and_targets():
+    assert moved(compiled(copy_launch(), "sm90", **{"tma": "on", "tma.Y": "off"})) == [1, 0]
+    assert moved(compiled(copy_launch("ones"), "sm100", tma="on")) == [0, 1]
+    for arch in ("sm80", "gfx942"):
+        with pytest.raises(KnobRefused, match="sm90"):
+            compiled(copy_launch(), arch, tma="on")
+
+
+def test_other_knobs_compose_and_findings_name_the_pointers():
+    idle = {"vector_width": 32, "load_cache": "no_allocate", "epilogue_layout": "wide", "async_copy": "off"}
+    active = {"specialize": "on", "program_order": "grouped", "loop_unroll": 2, "shared_swizzle": 32}
+    launch = product_launch(m=144, n=208)
+    binary, plain = (compiled(launch, "sm90", **each, **active) for each in ({"tma": "on"} | idle, {}))
+    assert moved(binary) == [4, 1]
+    assert all(map(np.array_equal, touched(binary, launch), touched(plain, launch)))
+    findings = explained(launch, "sm90", tma="on").accesses
+    assert {each.argument for each in findings} == {"A", "B", "C"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "name, settings",
+    [*((name, {}) for name in CASES), ("scores", OPEN), ("attention", OPEN), ("matmul", {"program_order": "grouped"})],
+)
+def test_results_agree_with_float64(name, settings):
+    target = find_target(current_gpu().arch)
+    if reason := KNOBS["tma"].lacking(target):
+        pytest.skip(reason)
+    with torch.device("cuda"):
+        case = CASES[name]()
+    call = case.launch.resolve({"tma": "on"} | settings)
+    assert moved(Variant(call, target).run(call))[1] and case.error() <= 1
+    if name == "scores":
+        # What lies past the mask is still blank.
+        assert call.arguments["Out"][..., call.arguments["m"] :].isnan().all()
