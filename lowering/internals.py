@@ -149,7 +149,7 @@ def _add_descriptors(compiled: Any, compile_stock: Callable[[], Any]) -> None:
     added = {f"descriptor {number}": each.kind for number, each in enumerate(filler.descriptors)}
     compiled.src.signature = {**compiled.src.signature, **added}
     compiled.filler, compiled.stock = filler, functools.cache(compile_stock)
-    compiled.__class__ = _described_class(type(compiled))
+    compiled.__class__ = _described_class(compiled.__class__)
 
 
 @functools.cache

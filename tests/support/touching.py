@@ -1,4 +1,4 @@
-"""The addresses that a binary's TTIR touches, worked out by the roofline's count, which shares no code with the knobs."""
+"""The addresses that a binary's TTIR touches, by the roofline's count, whose arithmetic no knob shares."""
 
 import numpy as np
 
