@@ -155,8 +155,11 @@ def _add_descriptors(compiled: Any, compile_stock: Callable[[], Any]) -> None:
 @functools.cache
 def _described_class(base: Any) -> type:
     class DescribedKernel(base):  # type: ignore[misc]
+        # A property, since the base may keep its own `run` on the object.
+        run = property(lambda self: self._launch)
+
         @functools.cached_property
-        def run(self) -> Callable[..., Any]:
+        def _launch(self) -> Callable[..., Any]:
             launch, fill, stock = super().run, self.filler, self.stock
             thread = threading.local()
 

@@ -44,7 +44,7 @@ class Site:
         """The Python argument behind each of the kernel's IR arguments."""
         leaves = [leaf for name, kind in self.signature.items() for leaf in _leaves(name, kind)]
         values = self.ttir.kernel.regions[0].arguments[: self._argument_count]
-        # The descriptors that `tma` adds come last, and go by the names of their pointers.
+        # The descriptors that `tma` adds follow, and go by the names of their pointers.
         added = dict(re.findall(rf"({NAME}): [^%]*{DESCRIBES} = (\d+)", self.ttir.kernel.text))
         own = next((value.index for value in values if value.name in added), len(values))
         values, extras = values[:own], values[own:]

@@ -112,7 +112,8 @@ def descriptor_hazard(site: Site, access: Access) -> str | None:
     if any(may_overlap(site, access, other) for other in others):
         return f"the kernel {'touches its storage elsewhere' if access.writes else 'writes its storage'} too"
     has_effects = any("pure = false" in op.text for op in site.ttir.find(*OPAQUE)) or site.ttir.find("tt.call")
-    signals = access.writes and site.ttir.find(*ATOMICS)
+    listens = any(value.owner.name in ATOMICS for op in site.ttir.kernel.walk() for value in op.operands)
+    signals = listens or (access.writes and site.ttir.find(*ATOMICS))
     if has_effects or signals or programs_wait(site) or site.options.get("launch_pdl"):
         return "the kernel may synchronise with other programs"
     loops = [loop for loop in site.ttir.find("scf.for", "scf.while") if access.op.is_inside(loop)]

@@ -32,6 +32,12 @@ def moved(binary):
     return [binary.asm["ttir"].count(f"tt.descriptor_{kind} ") for kind in ("load", "store")]
 
 
+def target_with_tma():
+    if reason := KNOBS["tma"].lacking(target := find_target(current_gpu().arch)):
+        pytest.skip(reason)
+    return target
+
+
 def assert_same_addresses(binary, launch):
     for ours, stock in zip(touched(binary, launch), touched(compiled(launch, "sm90"), launch), strict=True):
         assert len(stock) and np.array_equal(ours, stock)
@@ -136,19 +142,33 @@ def test_other_knobs_compose_and_findings_name_the_pointers():
     assert {each.argument for each in findings} == {"A", "B", "C"}
 
 
+@pytest.mark.parametrize("sizes", [{}, OPEN])
+def test_persistent_blocks_take_descriptors_before_their_grid(sizes):
+    binary = compiled(product_launch(), "sm90", tma="on", persistent=1, **sizes)
+    assert moved(binary) == [2, 1] and "ld.global" not in binary.asm["ptx"]
+    header = next(line for line in binary.asm["ttir"].splitlines() if "tt.func" in line)
+    assert not sizes or header.rindex("tensordesc") < header.index("grid_axis")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sizes", [{}, OPEN])
+def test_persistent_blocks_agree_with_torch(sizes):
+    call = product_launch("cuda").resolve({"tma": "on", "persistent": 1} | sizes)
+    Variant(call, target_with_tma()).run(call)
+    a, b, c = (call.arguments[name] for name in "ABC")
+    torch.testing.assert_close(c, (a.float() @ b.float()).relu().half(), rtol=2e-3, atol=2e-3)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "name, settings",
     [*((name, {}) for name in CASES), ("scores", OPEN), ("attention", OPEN), ("matmul", {"program_order": "grouped"})],
 )
 def test_results_agree_with_float64(name, settings):
-    target = find_target(current_gpu().arch)
-    if reason := KNOBS["tma"].lacking(target):
-        pytest.skip(reason)
     with torch.device("cuda"):
         case = CASES[name]()
     call = case.launch.resolve({"tma": "on"} | settings)
-    assert moved(Variant(call, target).run(call))[1] and case.error() <= 1
+    assert moved(Variant(call, target_with_tma()).run(call))[1] and case.error() <= 1
     if name == "scores":
         # What lies past the mask is still blank.
         assert call.arguments["Out"][..., call.arguments["m"] :].isnan().all()
