@@ -12,10 +12,10 @@ from lowtune.reports.run import LaunchResult, Rejection
 def headline(result: LaunchResult) -> str:
     if result.objective == "energy" and result.verdict in ("gain", "no gain"):
         return _energy_headline(result)
-    if result.verdict == "gain" and result.interval:
-        low, high = result.interval
+    if result.verdict == "gain":
+        interval = " (99% interval {:.2f}x to {:.2f}x)".format(*result.interval) if result.interval else ""
         times = f"{result.baseline_us:.1f} us -> {result.best_us:.1f} us"
-        return f"{result.speedup:.2f}x faster, {times} (99% interval {low:.2f}x to {high:.2f}x), {result.evidence}"
+        return f"{result.speedup:.2f}x faster, {times}{interval}, {result.evidence}"
     if result.verdict == "no gain":
         return f"no gain over {result.baseline_us:.1f} us, {result.evidence}: {result.reason}"
     if result.verdict == "shortlist":

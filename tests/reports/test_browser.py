@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from lowtune.reports.html import render, render_comparison
+from lowtune.reports.run import Worth
 from lowtune.reports.trial_table import as_csv
 from support.runs import MARKUP, complete, gain, run_of, trials
 
@@ -135,3 +136,10 @@ def test_the_policy_stops_any_other_script(browser):
     page.set_content(render(run_of(gain())).replace("</main>", "</main><script>document.title = 'ran'</script>"))
     assert page.title() == "lowtune: train.py"
     assert page.locator("meta[http-equiv]").get_attribute("content").startswith("default-src 'none';")
+
+
+def test_long_settings_fit_the_first_screen(opened):
+    changes = {"program_order": "grouped32_reversed", "vector_width.hidden_states_ptr": 64}
+    worth = [Worth(setting=k, value=v, shipped="auto", factor=1.1, interval=(1.09, 1.11)) for k, v in changes.items()]
+    page = opened(render(run_of(gain(changes=changes, shipped=dict.fromkeys(changes, "auto"), worth=worth))))
+    assert page.locator(".card:has(.changes)").evaluate("card => card.scrollWidth - card.clientWidth") == 0

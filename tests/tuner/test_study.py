@@ -76,3 +76,14 @@ def test_a_move_whose_result_is_awaited_is_not_proposed_again():
     guide.learn(start, 1.0)
     guide.learn(quick, 0.5)
     assert guide.propose() == {"slow": 0, "quick": 1, "other": 1}
+
+
+def test_a_mild_loss_is_tried_again_after_a_large_gain():
+    dimensions = {"a": [0, 1], "b": [0, 1], **{name: [0, 1, 2, 3] for name in "cdef"}}
+    space = Space(dimensions, {}, {}, dict.fromkeys(dimensions, 0))
+    guide, tried = Guide(space, seed=0), []
+    for _ in range(4):
+        point = guide.propose()
+        tried.append(space.changes(point))
+        guide.learn(point, {(1, 0): 1.1, (0, 1): 0.8}.get((point["a"], point["b"]), 1.0))
+    assert tried[-1] == {"a": 1, "b": 1}

@@ -12,7 +12,7 @@ from lowtune.capture.store import find_captures
 from lowtune.device.service import Baseline
 from lowtune.launch.gpu import Gpu
 from lowtune.lowering.targets import find_target
-from lowtune.presets.store import read_preset, save_preset
+from lowtune.presets.store import read_preset, save_preset, stored_winners
 from lowtune.profiles.roofline import roofline
 from lowtune.reports import wording
 from lowtune.search import limit, tuning
@@ -173,3 +173,10 @@ def test_the_most_frugal_candidate_wins_for_energy_though_it_is_slower(tune):
 def test_with_no_telemetry_tuning_goes_on_for_time(tune):
     result, _ = tune(by_warps({4: 1, 1: 1.25, 2: 0.5}), objective="energy", no_telemetry="install NVML")
     assert (result.objective, result.config, result.notices[0]) == ("time", {"num_warps": 2}, "install NVML")
+
+
+def test_a_later_run_finds_the_measured_winners_of_a_folder(tune, home):
+    result, _ = tune(by_warps({4: 1, 1: 0.5, 2: 0.9}))
+    (home / f"{result.kernel}-broken.yaml").write_text("entries: [")
+    assert stored_winners(home, result.kernel) == [{"num_warps": 1}]
+    assert stored_winners(home, "another") == []

@@ -200,6 +200,20 @@ def report(
     reporting.report(folder, other or against, out)
 
 
+@app.command()
+def replay(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A recorded space, such as gemm.")],
+    trials: Annotated[int | None, typer.Option(metavar="N", help="Most candidates.")] = None,
+    config: flags.Configs = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a report there.")] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Searches a space whose times were recorded on an H100. Needs no GPU."""
+    from lowtune.cli import replaying
+
+    replaying.replay(name, config or [], trials, out, as_json)
+
+
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="`-- any command`, or a .py file.")],

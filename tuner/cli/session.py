@@ -22,11 +22,11 @@ from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.presets.fitting import fits
 from lowtune.presets.schema import Entry
 from lowtune.presets.sizes import has_range
-from lowtune.presets.store import save_preset, update_preset
+from lowtune.presets.store import save_preset, stored_winners, update_preset
 from lowtune.reports.run import LaunchResult, Run
 from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.ranges import range_presets
-from lowtune.search.shapes import Tuned, chains, neighbours_winners
+from lowtune.search.shapes import NEIGHBOURS, Tuned, chains, neighbours_winners
 from lowtune.search.space import Space
 from lowtune.search.subject import Subject
 from lowtune.search.tuning import Tuner, preset_for
@@ -103,6 +103,7 @@ class Session:
         if checkpoint.trials:
             print(f"{title}: resuming after {len(checkpoint.trials)} trials", file=sys.stderr)
         winners = neighbours_winners(subject.capture, [each for each, _ in self._tuned])
+        winners += stored_winners(self._out, subject.name)[:NEIGHBOURS]
         seeds = [
             {name: each[name] for name, values in space.dimensions.items() if each.get(name, ()) in values}
             for each in winners

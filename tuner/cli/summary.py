@@ -12,7 +12,7 @@ from lowtune.reports.run import LaunchResult
 
 def summary(launches: list[LaunchResult], commands: dict[str, str], report: Path) -> str:
     """`launches` are in the order of their tuning."""
-    lines = [line for launch in launches if not launch.is_left for line in _described(launch)]
+    lines = [line for launch in launches if not launch.is_left for line in described(launch)]
     if left := [launch for launch in launches if launch.is_left]:
         counts = Counter(launch.kernel for launch in left)
         names = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in counts.items())
@@ -37,7 +37,7 @@ def next_commands(launches: list[LaunchResult], request: Request, out: Path) -> 
     return commands
 
 
-def _described(launch: LaunchResult) -> list[str]:
+def described(launch: LaunchResult) -> list[str]:
     title = f"{launch.kernel} {wording.first_tensor(launch)}".strip()
     usage = wording.usage(launch.count, launch.share)
     lines = [wording.headline(launch)]

@@ -1,5 +1,6 @@
 """Reads and writes preset files: one for each kernel, GPU model and Triton version."""
 
+import contextlib
 import fcntl
 import os
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from pydantic_core import ValidationError
 
 from lowtune import configs
 from lowtune.files import check_format, dump_yaml, explained, file_stem, read_yaml, write_atomically
+from lowtune.launch.settings import Plain
 from lowtune.lowering.errors import InputError
 from lowtune.presets.schema import FORMAT, VALIDATOR, Entry, Preset, as_data
 
@@ -51,6 +53,16 @@ def read_presets(path: Path) -> list[Preset]:
     if not presets:
         raise InputError(f"{path} holds no preset (*.yaml); `lowtune tune --out {path} ...` writes them")
     return presets
+
+
+def stored_winners(folder: Path, kernel: str) -> list[dict[str, Plain]]:
+    """What the folder's presets set for a kernel of this name, on any GPU or compiler. The latest come first."""
+    winners = []
+    for path in sorted(folder.glob(f"{file_stem(kernel)}-*.yaml"), key=os.path.getmtime):
+        # They are only hints.
+        with contextlib.suppress(InputError):
+            winners += [entry.settings for entry in read_preset(path).entries if entry.evidence.kind == "measured"]
+    return winners[::-1]
 
 
 def save_preset(preset: Preset, folder: Path, applies: Callable[[Entry], bool] = lambda _: True) -> Path:

@@ -5,6 +5,7 @@ once, and those that did well are tried again on top of every new best point.
 """
 
 import random
+from collections import deque
 from collections.abc import Iterator
 
 from lowtune.launch.settings import Plain, Settings
@@ -17,8 +18,11 @@ NOISE = 0.01
 CLEAR_LOSS = 1.15
 # The rank of a move that is tried only after those that might gain.
 UNPROMISING = 1.05
+# After a step this large the kernel is held back by something else, so a mild loss may have become a gain.
+LEAP = 0.95
 Move = tuple[str, Plain]
 Point = dict[str, Plain]
+Key = frozenset[Move]
 
 
 class Guide:
@@ -26,10 +30,10 @@ class Guide:
         self._space, self._repairer = space, Repairer(space)
         self._random = random.Random(seed)
         self._best, self._best_cost = space.start, float("inf")
-        self._seeds = [space.start, *(space.start | seed for seed in space.seeds)]
-        self._proposed: set[str] = set()
-        self._costs: dict[str, float] = {}
-        self._origins: dict[str, tuple[Move, str]] = {}
+        self._seeds = deque([space.start, *(space.start | seed for seed in space.seeds)])
+        self._proposed: set[Key] = set()
+        self._costs: dict[Key, float] = {}
+        self._origins: dict[Key, tuple[Move, Key]] = {}
         # Each move's cost as a share of its starting point's. Untried ones rank by their place in the list.
         self._effects: dict[Move, float] = {
             (name, value): 1 - 2 * NOISE / (1 + place) if place else CLEAR_LOSS - NOISE
@@ -37,6 +41,8 @@ class Guide:
             for place, value in enumerate(values)
         }
         self._untried, self._under_way = set(self._effects), set[Move]()
+        # Those that have been proposed on top of the best point.
+        self._spent = set[Move]()
         for name in space.wished & space.dimensions.keys():
             self._effects |= {(name, value): 1 - 2 * NOISE for value in space.dimensions[name][1:]}
         # A move on one argument or loop waits for the same move on the whole kernel.
@@ -87,17 +93,26 @@ class Guide:
             for narrower in self._narrower.pop(move, []):
                 self._effects[narrower] = _inherited(self._effects[move])
         if cost < self._best_cost * (1 - NOISE):
-            self._best, self._best_cost = dict(point), cost
+            if cost < self._best_cost * LEAP:
+                self._forgive()
+            self._best, self._best_cost, self._spent = dict(point), cost, set()
+
+    def _forgive(self) -> None:
+        """Gives each knob's likeliest value another early try, if it lost a little."""
+        for move in ((name, values[1]) for name, values in self._space.dimensions.items() if values[1:]):
+            if move not in self._untried and 1 < self._effects[move] < CLEAR_LOSS:
+                self._effects[move] = 1 - NOISE
 
     def _ideas(self) -> Iterator[tuple[Point, Move | None]]:
-        for seed in self._seeds:
-            yield seed, None
+        while self._seeds:
+            yield self._seeds.popleft(), None
         moves = [
             move for move in sorted(self._effects, key=self._effects.__getitem__) if move not in self._best.items()
         ]
-        for name, value in moves:
-            if self._effects[name, value] < CLEAR_LOSS and (name, value) not in self._under_way:
-                yield self._best | {name: value}, (name, value)
+        for move in moves:
+            if self._effects[move] < CLEAR_LOSS and move not in self._under_way and move not in self._spent:
+                self._spent.add(move)
+                yield self._best | dict([move]), move
         # Some gains need two changes at once, such as narrower vectors under a register cap.
         if len(moves) > 1:
             weights = [min(self._effects[move], 3) ** -3 for move in moves]
@@ -112,5 +127,5 @@ def _inherited(effect: float) -> float:
     return 1 + NOISE / 2 if 1 + NOISE < effect < 2 else UNPROMISING
 
 
-def _key(point: Settings) -> str:
-    return repr(sorted(point.items()))
+def _key(point: Settings) -> Key:
+    return frozenset(point.items())

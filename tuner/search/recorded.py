@@ -1,0 +1,60 @@
+"""A search over a recorded space. Each candidate's time is looked up, so it needs neither a GPU nor a compiler."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from lowtune.profiles.recording import Recording
+from lowtune.reports.run import LaunchResult, Trial
+from lowtune.search.config import SearchConfig
+from lowtune.search.space import Space
+from lowtune.search.study import Proposal, Study
+from lowtune.search.verdict import ranked
+
+
+def replayed_trials(recording: Recording, config: SearchConfig) -> Iterator[Trial]:
+    """As in a real search, `workers` candidates are under way at once, and a known binary is no new trial."""
+    shipped = {name: values[0] for name, values in recording.dimensions.items()}
+    study = Study(Space(recording.dimensions, {}, {}, shipped, recording.seeds), config, None)
+    rows = {tuple(row.values): row for row in recording.rows}
+    seen, number, started = {rows[tuple(shipped.values())].identity}, 0, time.monotonic()
+    yield Trial(number=0, seconds=0, changes={}, status="ok", cost=1.0)
+    under_way = deque[Proposal]()
+    while number + 1 < config.trials:
+        while len(under_way) < (config.workers or 1) and (proposal := study.ask()):
+            under_way.append(proposal)
+        if not under_way:
+            return
+        proposal = under_way.popleft()
+        row = rows[tuple(proposal.point[name] for name in shipped)]
+        study.tell(proposal, row.cost)
+        if row.identity is None or row.identity not in seen:
+            seen.add(row.identity)
+            number += 1
+            facts = {"number": number, "seconds": round(time.monotonic() - started, 3), "changes": proposal.changes}
+            yield Trial.model_validate((vars(row.resources) if row.resources else {}) | vars(row) | facts)
+
+
+def replay(recording: Recording, config: SearchConfig) -> LaunchResult:
+    history = list(replayed_trials(recording, config))
+    best = ranked(history)[0]
+    is_gain = (best.cost or 1) * (1 + config.min_gain) < 1
+    cost, changes = (best.cost or 1, best.changes) if is_gain else (1.0, {})
+    return LaunchResult(
+        kernel=recording.kernel,
+        arguments=recording.arguments,
+        target=recording.arch,
+        gpu=recording.gpu,
+        evidence="recorded",
+        verdict="gain" if is_gain else "no gain",
+        reason="" if is_gain else f"no candidate that was tried gained {config.min_gain:.0%}",
+        baseline_us=recording.baseline_us,
+        best_us=round(recording.baseline_us * cost, 2),
+        speedup=round(1 / cost, 3),
+        config=changes,
+        changes=changes,
+        shipped={name: recording.dimensions[name][0] for name in changes},
+        trials=len(history),
+        history=history,
+        seconds=history[-1].seconds,
+    )
