@@ -1,0 +1,85 @@
+"""The same configurations of examples/gemm.py under triton.autotune and under lowtune, from a cold cache.
+
+python benchmarks/against_autotune.py
+
+Each side's time is that of its whole command. Both winners are then timed by do_bench, in alternation.
+"""
+
+import argparse
+import functools
+import itertools
+import json
+import os
+import runpy
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+import triton.testing
+
+from lowtune.lowering.knobs import KNOBS
+
+SPACE = {
+    "TILE_M": [128, 64, 256],
+    "TILE_N": [128, 64, 256],
+    "TILE_K": [64, 32, 128],
+    "num_warps": [8, 4],
+    "num_stages": [3, 2, 4, 5],
+}
+SIZE, ROUNDS = 4096, 7
+GEMM = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "gemm.py"))["gemm"].fn
+
+
+def multiply(kernel: Any, tensors: list[torch.Tensor], **settings: int) -> None:
+    def grid(meta: dict[str, int]) -> tuple[int, int]:
+        return SIZE // meta["TILE_M"], SIZE // meta["TILE_N"]
+
+    kernel[grid](*tensors, SIZE, SIZE, SIZE, **settings)
+
+
+def tensors() -> list[torch.Tensor]:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    return [torch.randn(SIZE, SIZE, device=device, dtype=torch.float16) for _ in range(3)]
+
+
+def autotune(count: int) -> None:
+    """Launches under Triton's autotuner with the first configurations, and prints its pick."""
+    rows = itertools.islice(itertools.product(*SPACE.values()), count)
+    configs = [triton.Config(dict(zip(SPACE, tiles, strict=False)), warps, stages) for *tiles, warps, stages in rows]
+    multiply(kernel := triton.autotune(configs, key=[])(GEMM), tensors())
+    print(json.dumps({name: kernel.best_config.all_kwargs()[name] for name in SPACE}))
+
+
+def cold(*words: object) -> tuple[float, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        started, environment = time.monotonic(), {**os.environ, "TRITON_CACHE_DIR": folder}
+        command = [sys.executable, "-P", *map(str, words)]
+        done = subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.PIPE)
+        return time.monotonic() - started, json.loads(done.stdout)
+
+
+def main() -> None:
+    count, program = len([*itertools.product(*SPACE.values())]), Path(__file__).resolve()
+    flags = [word for name, values in SPACE.items() for word in ("--space", f"{name}={','.join(map(str, values))}")]
+    flags += [word for name in KNOBS if name not in SPACE for word in ("--set", f"{name}=auto")]
+    ours, (result,) = cold("-m", "lowtune", "tune", "--json", *flags, program, "--configs", 1)
+    theirs, pick = cold(program, "--configs", count)
+    arguments = tensors()
+    runs = [functools.partial(multiply, GEMM, arguments, **settings) for settings in (pick, result["config"])]
+    rounds = [[1000 * triton.testing.do_bench(run, return_mode="median") for run in runs] for _ in range(ROUNDS)]
+    their_us, our_us = map(statistics.median, zip(*rounds, strict=True))
+    print(f"triton.autotune: {count} configurations in {theirs:.1f} s; {their_us:.1f} us with {pick}")
+    print(f"lowtune: {result['trials']} of them in {ours:.1f} s; {our_us:.1f} us with {result['config']}")
+    print(f"{theirs / ours:.1f}x sooner")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--configs", type=int, help=argparse.SUPPRESS)
+    autotune(asked) if (asked := parser.parse_args().configs) else main()
