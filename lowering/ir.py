@@ -96,6 +96,13 @@ class Op:
         self.insert_before(*lines)
         self._siblings().remove(self)
 
+    def followed_by_copy(self, text: str) -> Op:
+        """Adds an operation with this first line and the same regions."""
+        copy, siblings = _read_op(text, self.parent), self._siblings()
+        _read_regions(copy, itertools.islice(self.lines(), 1, None))
+        siblings.insert(siblings.index(self) + 1, copy)
+        return copy
+
     def loop_attribute(self, key: str) -> int | None:
         found = re.search(rf"{re.escape(key)} = (\d+)", self.regions[-1].closer)
         return int(found[1]) if found else None

@@ -1,6 +1,6 @@
 """Integers, pointers and masks as polynomials, with bounds. Unlike an affine form, they hold sizes that are not known.
 
-Pointers count elements. As in Triton's own analysis of addresses, sums and products are taken not to overflow.
+Pointers count elements. A form equals its value but for overflow, which `bounds` can rule out.
 """
 
 import math
@@ -21,8 +21,9 @@ _SUMS = ("tt.addptr", "arith.addi")
 
 
 class Symbolic:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, site: Site, *, is_guarded: bool) -> None:
+        """`is_guarded` assumes the limits that descriptors test at a launch, and that offsets do not overflow."""
+        self._site, self._is_guarded = site, is_guarded
         self._forms: dict[Value, Polynomial | None] = {}
         self._bounds: dict[Value, Bounds] = {}
         # The arguments that are no facts, and that bounds took to lie from 0 to `LARGEST_SIZE`.
@@ -38,6 +39,14 @@ class Symbolic:
     def scalar(self, value: Value) -> Polynomial:
         """For a value that is known not to be a tile."""
         return self.form(value) or product_of(value)
+
+    def loop_range(self, loop: Op) -> list[Polynomial]:
+        """Its start, stop and step. One that may overflow stands for itself."""
+        bits = self.width(loop.regions[0].arguments[0]) or 1
+        forms = {operand: self.scalar(operand) for operand in loop.operands[:3]}
+        return [
+            forms[each] if _fits(self.bounds(forms[each]), bits) else product_of(each) for each in loop.operands[:3]
+        ]
 
     def is_size(self, atom: Atom) -> bool:
         """Whether it is an integer argument, which the host can read at a launch."""
@@ -79,13 +88,16 @@ class Symbolic:
             parts = [self.conditions(operand) for operand in op.operands]
             moves = _moved_axes(op)
             return None if None in parts else [each.renamed(moves) for part in parts for each in part or ()]
+        sides = self.comparison(op)
+        return [sides[0] - sides[1]] if sides and all(self._exact(op, each) for each in op.operands) else None
+
+    def comparison(self, op: Op) -> tuple[Polynomial, Polynomial] | None:
+        """A signed comparison holds where the first is less than the second, unless one of them overflows."""
         relation = re.search(r"arith\.cmpi s([lg])([te]),", op.text)
-        if relation is None or op.regions:
+        if relation is None:
             return None
-        left, right = (self._exact(op, operand) for operand in op.operands)
-        if left is None or right is None:
-            return None
-        return [(left - right if relation[1] == "l" else right - left) - constant(relation[2] == "e")]
+        less, more = (self._operand(op, operand) for operand in op.operands[:: 1 if relation[1] == "l" else -1])
+        return (less, more + constant(relation[2] == "e")) if less and more else None
 
     def _operand(self, op: Op, operand: Value) -> Polynomial | None:
         return self.form(operand) if "tensor<" in op.types and op.name != "tt.splat" else self.scalar(operand)
@@ -117,10 +129,11 @@ class Symbolic:
             if (step := self._operand(op, added)) is None:
                 return None
             gain += step
-        initial, rate = self.form(loop.operands[2 + value.index]), gain.divided_by(self.scalar(loop.operands[2]))
+        start, _, stride = self.loop_range(loop)
+        initial, rate = self.form(loop.operands[2 + value.index]), gain.divided_by(stride)
         if initial is None or rate is None or any(varies_in(atom, loop) for atom in gain.atoms):
             return None
-        return initial + (self.scalar(body.arguments[0]) - self.scalar(loop.operands[0])) * rate
+        return initial + (self.scalar(body.arguments[0]) - start) * rate
 
     def _result(self, value: Value) -> Polynomial | None:
         op = value.owner
@@ -132,7 +145,8 @@ class Symbolic:
             literal = re.search(r"constant (?:dense<)?(-?\d+)>? : ", op.text)
             return constant(int(literal[1])) if literal else None
         if op.name in ("tt.splat", *_MOVES) or (op.name == "arith.extsi" and re.search(r"i32>? to ", op.types)):
-            source = self._operand(op, op.operands[0])
+            may_wrap = op.name == "arith.extsi" and not self._is_guarded
+            source = (self._exact if may_wrap else self._operand)(op, op.operands[0])
             return source and source.renamed(_moved_axes(op))
         if op.name in (*_SUMS, "arith.subi", "arith.muli"):
             left, right = (self._operand(op, operand) for operand in op.operands)
@@ -160,12 +174,12 @@ class Symbolic:
 
     def _derived_bounds(self, value: Value, bits: int) -> Bounds | None:
         op = value.owner
-        if self.is_size(value):
+        if self.is_size(value) and self._is_guarded:
             self.assumed.add(value)
             return 0, LARGEST_SIZE
         if op.name in ("tt.get_program_id", "tt.get_num_programs"):
             axis, grid = "xyz".index(op.text.split()[3]), self._site.facts.grid
-            most = max(1, (grid or LARGEST_GRID)[axis])
+            most = max(1, (grid or LARGEST_GRID)[axis]) if grid or self._is_guarded else 2**31 - 1
             return (0, most - 1) if op.name == "tt.get_program_id" else (most if grid else 1, most)
         if op.name != "scf.for" and op.name not in _BOUNDED:
             return None
@@ -175,7 +189,7 @@ class Symbolic:
         if op.name != "scf.for":
             return _bounds_of(op.name, *ends)
         (first, last_first), (least_stop, stop), (step, longest_step) = ends
-        if step < 1 or not _fits((0, stop + longest_step), bits) or (" unsigned " in op.text and least_stop < 0):
+        if step < 1 or (" unsigned " in op.text and least_stop < 0):
             return None
         spacing = step if first == last_first and step == longest_step else self._atom_divisor(value)
         origin = first if first == last_first else 0

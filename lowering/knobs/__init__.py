@@ -7,6 +7,7 @@ from lowtune.lowering.knobs.buffer_ops import BufferAtomics, BufferOps
 from lowtune.lowering.knobs.cache_policy import LoadCache, StoreCache
 from lowtune.lowering.knobs.cache_swizzle_stride import CacheSwizzleStride
 from lowtune.lowering.knobs.epilogue_layout import EpilogueLayout
+from lowtune.lowering.knobs.loop_split import LoopSplit
 from lowtune.lowering.knobs.loop_stages import LoopStages
 from lowtune.lowering.knobs.loop_unroll import LoopUnroll
 from lowtune.lowering.knobs.options import KPack, MatrixInstrNonKDim, MaxNReg, NumCtas, NumStages, NumWarps, WavesPerEu
@@ -33,6 +34,7 @@ KNOBS: dict[str, Knob] = {
         VectorWidth(),
         LoadCache(),
         StoreCache(),
+        LoopSplit(),
         LoopUnroll(),
         NumStages(),
         MaxNReg(),

@@ -1,4 +1,3 @@
-import re
 from collections.abc import Sequence
 
 from lowtune.lowering.analysis.affine import Evaluator
@@ -8,11 +7,9 @@ from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.ir import Op
 from lowtune.lowering.ir_types import tensor_types
 from lowtune.lowering.knob import AUTO, Choice, KnobValue
-from lowtune.lowering.knobs.loops import LoopKnob
+from lowtune.lowering.knobs.loops import BOUNDS, LoopKnob
 from lowtune.lowering.pipeline import Pipeline
 from lowtune.lowering.site import Site
-
-_BOUNDS = re.compile(r" = (?P<start>%\S+) to (?P<stop>%\S+) step ")
 
 
 class LoopUnroll(LoopKnob):
@@ -53,7 +50,7 @@ class LoopUnroll(LoopKnob):
                 pipeline.skipped_passes.add("optimize_thread_locality")
 
     def mark(self, loop: Op, value: KnobValue, site: Site) -> None:
-        bounds = _BOUNDS.search(loop.text)
+        bounds = BOUNDS.search(loop.text)
         assert bounds is not None, loop.text
         # MLIR's unroller runs iterations of a loop whose end lies before its start.
         stop, kind = site.ttir.fresh_name(), loop.text.rpartition(" : ")[2].removesuffix(" {")

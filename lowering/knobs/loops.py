@@ -1,5 +1,6 @@
 """What the knobs on `for` loops have in common."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 
@@ -8,6 +9,8 @@ from lowtune.lowering.ir import Module, Op
 from lowtune.lowering.knob import AUTO, Choice, KnobValue, ScopedKnob
 from lowtune.lowering.pipeline import Pipeline
 from lowtune.lowering.site import Site
+
+BOUNDS = re.compile(r" = (?P<start>%\S+) to (?P<stop>%\S+) step ")
 
 
 class LoopKnob(ScopedKnob):

@@ -45,14 +45,14 @@ class Tma(ScopedKnob):
         return ("on",)
 
     def offer_for(self, scope: str, site: Site) -> Sequence[KnobValue]:
-        symbolic = Symbolic(site)
+        symbolic = Symbolic(site, is_guarded=True)
         own = [_box_or_reason(access, site, symbolic) for access in _tiles(site) if scope in access.arguments]
         if not any(isinstance(outcome, Box) for outcome in own):
             raise KnobRefused(f"{scope} cannot go through a descriptor: {own[0]}")
         return ("on", "off")
 
     def steer_each(self, choice: Choice, site: Site, pipeline: Pipeline) -> None:
-        symbolic = Symbolic(site)
+        symbolic = Symbolic(site, is_guarded=True)
         # Boxes that differ only in where they start share a descriptor.
         sharing: dict[Box, dict[Op, Box]] = {}
         for access in _tiles(site):
@@ -105,7 +105,7 @@ def _add_argument(module: Module, box: Box) -> str:
 
 def _through_descriptor(module: Module, op: Op, box: Box, descriptor: str, symbolic: Symbolic) -> list[str]:
     code, block = Arithmetic(module), _block(box)
-    starts = ", ".join(_coordinate(code, side.start, symbolic) for side in box.sides)
+    starts = ", ".join(code.evaluated(side.start, symbolic) for side in box.sides)
     where, kind = f"{descriptor}[{starts}]", descriptor_type(block)
     flat = replace(block, shape=block.shape[-2:])
     tile = replace(flat, shape=flat.shape[::-1]) if box.is_transposed else flat
@@ -125,21 +125,6 @@ def _through_descriptor(module: Module, op: Op, box: Box, descriptor: str, symbo
         f"{second} = tt.reshape {first} : {flat} -> {block}",
         f"tt.descriptor_store {where}, {second} : {kind}, {block}",
     ]
-
-
-def _coordinate(code: Arithmetic, start: Polynomial, symbolic: Symbolic) -> str:
-    """The sum fits 32 bits, so its parts may wrap."""
-    total = code.zero
-    for product, factor in start.terms:
-        term = code.emit(f"arith.constant {factor}")
-        for atom in (atom for atom in product if isinstance(atom, Value)):
-            name = atom.name
-            if symbolic.width(atom) == 64:
-                name = code.emit(f"arith.trunci {name}")
-                code.lines[-1] = code.lines[-1].replace(" : i32", " : i64 to i32")
-            term = code("muli", name, term)
-        total = code("addi", term, total)
-    return total
 
 
 def _for_launcher(groups: list[list[Box]], site: Site, symbolic: Symbolic) -> Descriptors:
