@@ -28,8 +28,15 @@ def mebibytes(coordinator: psutil.Process, scratch: Path) -> dict[str, float]:
     return {name: size / 2**20 for name, size in sizes.items()}
 
 
+def print_rows(peaks: dict[int, dict[str, float]], keep: int) -> None:
+    while len(peaks) > keep:
+        row = peaks.pop(number := min(peaks))
+        print((number + 1) * TRIALS_PER_ROW, *(f"{size:.0f}" for size in row.values()), sep=" | ", flush=True)
+
+
 def main() -> int:
     pynvml.nvmlInit()
+    print("Peak MiB up to trial", *COLUMNS, sep=" | ")
     peaks: dict[int, dict[str, float]] = defaultdict(lambda: dict.fromkeys(COLUMNS, 0.0))
     with tempfile.TemporaryDirectory() as out, tempfile.TemporaryDirectory() as scratch:
         (config := Path(out, "long.yml")).write_text("{trials: 2000, time: 3600, launches: 1, stop_at_limit: off}")
@@ -44,9 +51,8 @@ def main() -> int:
                         row = peaks[(trials - 1) // TRIALS_PER_ROW]
                         for name, size in mebibytes(psutil.Process(process.pid), Path(scratch)).items():
                             row[name] = max(row[name], size)
-    print("Peak MiB up to trial", *COLUMNS, sep=" | ")
-    for number, row in sorted(peaks.items()):
-        print((number + 1) * TRIALS_PER_ROW, *(f"{size:.0f}" for size in row.values()), sep=" | ")
+                print_rows(peaks, keep=1)
+    print_rows(peaks, keep=0)
     return process.returncode
 
 

@@ -80,6 +80,9 @@ def main() -> None:
         print("Kernel | Shipped us | Launch parameters | lowtune | Limit | Of the limit | Tuned in | By")
         gains = []
         for capture, *results in zip(find_captures(Path(folder)), launch_only, tuned, strict=True):
+            if reason := next((each["reason"] for each in results if each["verdict"] == "not tuned"), None):
+                print(f"`{capture.manifest.kernel}` | not tuned: {reason}")
+                continue
             (shipped, launch, best, peer), peer_name = timed(capture, results, find_target(gpu.arch))
             result = results[-1]
             shapes = [text.partition(" strides")[0] for text in map(str, result["arguments"].values()) if "[" in text]
