@@ -16,6 +16,7 @@ import types
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -176,6 +177,18 @@ def _described_class(base: Any) -> type:
             return launch_described
 
     return DescribedKernel
+
+
+def cache_folder(compiled: Any) -> str:
+    """The name of the folder in Triton's cache that holds this binary."""
+    return Path(next(iter(compiled.metadata_group.values()))).parent.name
+
+
+def with_local_libraries(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options name Triton's own libraries by their paths on the machine that made them. It fills in missing ones."""
+    named = dict(options.get("extern_libs") or ()).items()
+    kept = tuple((name, path) for name, path in named if "/backends/" not in path or Path(path).exists())
+    return {**options, "extern_libs": kept}
 
 
 def with_compiler(kernel: Any, build: Callable[[Specialization], Any]) -> Any:

@@ -55,16 +55,18 @@ def tune(
     reference: flags.ReferenceName = None,
     objective: Annotated[str | None, typer.Option(metavar="WHAT", help="time (the default), or energy.")] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Read counters and energy, stock and tuned.")] = False,
+    devices: Annotated[str | None, typer.Option(metavar="all|N,N", help="Measure on these GPUs at once.")] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the workers on this Ray cluster.")] = None,
 ) -> None:
     """Captures, searches, checks and measures; writes presets and a report."""
     from lowtune.cli import request, tuning
 
     extent = Extent(skip, stop_after, capture_time)
     check = {"exact": exact or None, "rtol": rtol, "atol": atol, "reference": reference}
-    budget = {"trials": trials, "time": time, "launches": launches, "total_time": total_time}
+    budget = {"trials": trials, "time": time, "launches": launches, "total_time": total_time, "devices": devices}
     aims = {"constraints": constraints, "objective": objective, "profile": profile or None}
     asked = request.Request.parse(source, kernel, target, sets, space, config, extent, **budget, **check, **aims)
-    raise typer.Exit(tuning.tune(asked, out, as_json))
+    raise typer.Exit(tuning.tune(asked, out, as_json, ray))
 
 
 @app.command()

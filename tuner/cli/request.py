@@ -1,10 +1,9 @@
 """What the user asked for, checked as far as it can be before their program runs."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 
 from lowtune.capture.extent import Extent
 from lowtune.capture.program import capture_program
@@ -35,6 +34,8 @@ class Request:
     gpu: Gpu | None
     config: SearchConfig
     wishes: Wishes
+    # The same request for another GPU, on which the target and its config depend.
+    on: Callable[[Gpu | None], "Request"]
     extent: Extent = field(default_factory=Extent)
 
     @classmethod
@@ -48,22 +49,25 @@ class Request:
         configs: Words = None,
         extent: Extent | None = None,
         **flags: object,
-    ) -> Self:
-        gpu = current_gpu()
-        target = find_target(target_name if target_name is not None else gpu.arch if gpu else "h100")
-        config = load_config(configs or (), target, **flags)
-        # A broken file of the user's own knobs or reference should fail before their program runs.
-        all_knobs()
-        _ = config.reference_file
-        wishes = _wishes(config, sets or (), spaces or ())
+    ) -> "Request":
         is_folder = Path(source[0]).is_dir() and len(source) == 1
         if source[0].endswith(".py") and (flag := next((word for word in source if word in _OWN_FLAGS), None)):
             warn(f"{flag} comes after {source[0]}, so it goes to that script; lowtune's own flags go before it")
         command = None if is_folder else as_command(source)
         if is_folder and extent not in (None, Extent()):
             raise InputError(f"--skip, --stop-after and --capture-time need a program, and {source[0]} is a folder")
-        usable = gpu if gpu and gpu.arch == target.arch else None
-        return cls(source, command, list(patterns or ()), target, usable, config, wishes, extent or Extent())
+
+        def on(gpu: Gpu | None) -> Request:
+            target = find_target(target_name if target_name is not None else gpu.arch if gpu else "h100")
+            config = load_config(configs or (), target, **flags)
+            # A broken file of the user's own knobs or reference should fail before their program runs.
+            all_knobs()
+            _ = config.reference_file
+            wishes = _wishes(config, sets or (), spaces or ())
+            usable = gpu if gpu and gpu.arch == target.arch else None
+            return cls(source, command, list(patterns or ()), target, usable, config, wishes, on, extent or Extent())
+
+        return on(current_gpu())
 
     @property
     def typed_source(self) -> str:

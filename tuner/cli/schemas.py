@@ -37,6 +37,7 @@ def _config() -> dict[str, Any]:
     keys["set"]["patternProperties"] = _by_knob()
     keys["space"]["patternProperties"] = {name: {"items": values} for name, values in _by_knob().items()}
     keys["space"]["additionalProperties"] = {"type": ["array", "string", "number", "boolean"], "minItems": 1}
+    keys["devices"] = {"type": ["array", "string", "integer"], "items": {"type": "integer", "minimum": 0}}
     keys["constraints"]["type"] = ["array", "string"]
     return document
 

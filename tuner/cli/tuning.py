@@ -7,20 +7,20 @@ from pathlib import Path
 from lowtune.capture.store import Capture
 from lowtune.cli.request import Request, output_folder
 from lowtune.cli.session import Session
+from lowtune.cli.staffing import staffed
 from lowtune.cli.subjects import prepare
 from lowtune.scratch import scratch_folder
 from lowtune.search.checkpoint import with_earlier_pick
 from lowtune.search.tuning import Tuner
-from lowtune.workers.crew import Crew
 
 # How many launches are tuned if the user neither names kernels nor sets a budget.
 DEFAULT_LAUNCHES = 50
 
 
-def tune(request: Request, out: Path, as_json: bool) -> int:
+def tune(request: Request, out: Path, as_json: bool, ray: str | None = None) -> int:
     # Captures can be large, and the system's temporary folder is often small or in memory.
     with (
-        Crew(request.config.workers) as crew,
+        staffed(request, ray) as (crew, request),
         scratch_folder(output_folder(out)) as scratch,
     ):
         crew.start(with_device=request.gpu is not None)

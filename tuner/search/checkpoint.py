@@ -156,4 +156,4 @@ def _host_code(launch: Launch) -> list[str]:
 
 
 def _budget(config: SearchConfig) -> str:
-    return config.model_dump_json(exclude={"workers", "launches", "total_time"})
+    return config.model_dump_json(exclude={"workers", "devices", "launches", "total_time"})

@@ -1,5 +1,6 @@
 """Search presets: lowtune's own, by effort and by target, under the user's."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from importlib import resources
@@ -49,6 +50,7 @@ class SearchConfig(Document):
     profile: bool = False
     stop_at_limit: bool = True
     workers: Annotated[Count, pydantic.Field(le=256)] | None = None
+    devices: Literal["all"] | list[int] | None = None
     launches: Count | None = None
     total_time: Seconds | None = None
     exact: bool = False
@@ -65,6 +67,18 @@ class SearchConfig(Document):
         if info.field_name == "space" and isinstance(written, dict):
             return {name: each if isinstance(each, list) else str(each).split(",") for name, each in written.items()}
         return {} if written is None else written
+
+    @pydantic.field_validator("devices", mode="before")
+    @classmethod
+    def _all_or_numbers(cls, written: Any) -> Any:
+        text = (",".join(map(str, written)) if isinstance(written, list) else str(written)).strip().lower()
+        if written is None or text == "all":
+            return written and text
+        if not re.fullmatch(r"[0-9]{1,4}( *, *[0-9]{1,4})*", text):
+            raise ValueError("must be `all`, or GPU numbers such as 0,2")
+        if len(numbers := [*map(int, text.split(","))]) > len({*numbers}):
+            raise ValueError("names a GPU twice")
+        return numbers
 
     @pydantic.field_validator("constraints", mode="before")
     @classmethod

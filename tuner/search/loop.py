@@ -1,4 +1,4 @@
-"""The search: workers compile what comes next while the GPU checks and times what is ready."""
+"""The search: workers compile what comes next while the GPUs check and time what is ready."""
 
 import time
 from collections import deque
@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from lowtune.device.faults import Fault
 from lowtune.launch.settings import Settings
 from lowtune.reports.run import Finding, Status, Trial
+from lowtune.search.cards import Cards
 from lowtune.search.checkpoint import Checkpoint, Record
 from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device, raise_if_disk_is_full
 from lowtune.search.study import Proposal, Study
 from lowtune.search.subject import Subject
-from lowtune.workers.compiling import Binary, build_job, compile_job
-from lowtune.workers.process import Failure, Worker, finished
+from lowtune.workers.compiling import Binary, Job, build_job, compile_job
+from lowtune.workers.process import MAX_LOSSES, Failure, Worker, as_crash, finished, is_loss
 
 # How often the progress display hears from a search in which nothing finishes.
 TICK_SECONDS = 0.5
@@ -23,16 +24,24 @@ MAX_REPEATS_IN_A_ROW = 40
 COMPILER_LIFETIME_CALLS = 100
 
 
-@dataclass(frozen=True)
+@dataclass
+class _Asked:
+    proposal: Proposal
+    job: Job
+    losses: int = 0
+
+
+@dataclass(eq=False)
 class _Compiled:
     proposal: Proposal
     binary: Binary
     # The same instructions on the same grid take the same time.
     identity: str
+    losses: int = 0
 
 
 class Search:
-    """With no device, a candidate's cost is its estimate."""
+    """A candidate's cost is a share of the baseline's on the same card. With no cards, it is its estimate."""
 
     def __init__(
         self,
@@ -40,19 +49,21 @@ class Search:
         study: Study,
         config: SearchConfig,
         baseline: Binary,
-        device: Device | None,
+        cards: Cards | None,
         checkpoint: Checkpoint | None = None,
         is_finished: Callable[[list[Trial]], bool] | None = None,
     ) -> None:
         self._is_finished = is_finished
         self._subject, self._study, self._config = subject, study, config
-        self._baseline, self._device = baseline, device
+        self._baseline, self._cards = baseline, cards
         self._started = time.monotonic()
         self.history = [self._trial(0, {}, "ok", 1.0, "", baseline)]
         self._costs: dict[str | None, float | None] = {_identity(baseline, subject.shipped_call.grid): 1.0}
-        self._compiling: dict[Worker, tuple[Proposal, object]] = {}
+        self._compiling: dict[Worker, _Asked] = {}
+        # Their compile workers were lost.
+        self._lost: deque[_Asked] = deque()
         self._ready: deque[_Compiled] = deque()
-        self._running: _Compiled | None = None
+        self._running: dict[Worker, tuple[Device, _Compiled]] = {}
         self._repeats = 0
         self._is_exhausted = False
         self._checkpoint = checkpoint
@@ -65,30 +76,48 @@ class Search:
 
     def run(self, compilers: list[Worker], report: Callable[[list[Trial], float], None]) -> None:
         """`report` gets the trials so far and an estimate of the seconds left."""
-        workers = [*compilers, *([self._device.worker] if self._device else [])]
+        try:
+            self._search(compilers, report)
+        finally:
+            # After an error too, or the next launch would get their answers.
+            for worker in self._compiling:
+                worker.stop()
+        for worker in [*self._running]:
+            self._measured(worker)
+
+    def _search(self, compilers: list[Worker], report: Callable[[list[Trial], float], None]) -> None:
         while (left := self._config.time - (time.monotonic() - self._started)) > 0:
-            self._feed_device()
+            self._feed_cards()
             self._feed_compilers(compilers)
-            if not (self._compiling or self._running) or (self._is_finished and self._is_finished(self.history)):
+            if not self._under_way or (self._is_finished and self._is_finished(self.history)):
                 break
             pace = (self._config.time - left) / len(self.history)
             report(
                 self.history, min(left, pace * (self._config.trials - len(self.history))) if self.history[1:] else left
             )
-            for worker in finished(workers, min(left, TICK_SECONDS)):
+            for worker in finished([*compilers, *self._card_workers], min(left, TICK_SECONDS)):
                 if worker in self._compiling:
-                    self._compiled(*self._compiling.pop(worker), worker.result())
+                    self._compiled(self._compiling.pop(worker), worker.result())
                     worker.retire_after(COMPILER_LIFETIME_CALLS)
-                else:
-                    self._measured()
-        for worker in self._compiling:
-            worker.stop()
-        if self._running:
-            self._measured()
+                elif worker in self._running:
+                    self._measured(worker)
+                elif self._cards:
+                    self._cards.opened(worker)
+
+    @property
+    def _card_workers(self) -> list[Worker]:
+        return self._cards.workers if self._cards else []
+
+    @property
+    def _under_way(self) -> int:
+        return len(self._lost) + len(self._compiling) + len(self._ready) + len(self._running)
 
     def _feed_compilers(self, compilers: list[Worker]) -> None:
-        idle = [worker for worker in compilers if not worker.is_busy]
-        while idle and self._wants_more(len(compilers)):
+        idle = [worker for worker in compilers if not worker.is_busy and worker.is_available]
+        while idle and (self._lost or self._wants_more(len(compilers))):
+            if self._lost:
+                self._compile(self._lost.popleft(), idle.pop())
+                continue
             if (proposal := self._study.ask()) is None:
                 self._is_exhausted = True
                 return
@@ -98,21 +127,30 @@ class Search:
                 # The user's grid, heuristics or hooks have no answer for these values.
                 self._record(proposal, "refused", message=f"{type(error).__name__}: {error}")
                 continue
-            self._compiling[idle[-1]] = proposal, job.facts.grid
-            idle.pop().submit(build_job if self._device else compile_job, job, seconds=self._config.compile_timeout)
-            if self._running and finished([self._device.worker] if self._device else [], 0):
-                # Asking takes milliseconds, and the GPU should not wait for it.
-                self._measured()
-                self._feed_device()
+            self._compile(_Asked(proposal, job), idle.pop())
+            # Asking takes milliseconds, and the GPU should not wait for it.
+            for worker in finished(self._running, 0):
+                self._measured(worker)
+                self._feed_cards()
+
+    def _compile(self, asked: _Asked, worker: Worker) -> None:
+        self._compiling[worker] = asked
+        worker.submit(build_job if self._cards else compile_job, asked.job, seconds=self._config.compile_timeout)
 
     def _wants_more(self, compilers: int) -> bool:
-        under_way = len(self._compiling) + len(self._ready) + (self._running is not None)
-        has_budget = len(self.history) + under_way < self._config.trials
+        has_budget = len(self.history) + self._under_way < self._config.trials
         # A long queue would hold proposals made from stale results.
-        is_backed_up = len(self._ready) > max(2, compilers // 4)
+        is_backed_up = len(self._ready) > max(2, compilers // 4, len(self._card_workers))
         return has_budget and not (is_backed_up or self._is_exhausted or self._repeats >= MAX_REPEATS_IN_A_ROW)
 
-    def _compiled(self, proposal: Proposal, grid: object, outcome: Binary | Failure) -> None:
+    def _compiled(self, asked: _Asked, outcome: Binary | Failure) -> None:
+        proposal = asked.proposal
+        if isinstance(outcome, Failure) and is_loss(outcome):
+            asked.losses += outcome.kind == "lost"
+            if asked.losses < MAX_LOSSES:
+                self._lost.append(asked)
+                return
+            outcome = as_crash(outcome)
         if isinstance(outcome, Failure):
             raise_if_disk_is_full(outcome)
             statuses: dict[str, Status] = {"refused": "refused", "timeout": "compile_timeout"}
@@ -124,26 +162,37 @@ class Search:
             message = f"needs more {outcome.resources.limited_by} than the GPU has"
             self._record(proposal, "too_large", message=message, binary=outcome)
         else:
-            self._ready.append(_Compiled(proposal, outcome, _identity(outcome, grid)))
-        self._feed_device()
+            self._ready.append(_Compiled(proposal, outcome, _identity(outcome, asked.job.facts.grid)))
+        self._feed_cards()
 
-    def _feed_device(self) -> None:
-        while self._ready and self._running is None:
-            compiled = self._ready.popleft()
+    def _feed_cards(self) -> None:
+        idle = self._cards.idle() if self._cards else []
+        while idle or self._cards is None:
+            # A twin of what another card is measuring waits for that answer.
+            running = {each.identity for _, each in self._running.values()}
+            if (compiled := next((each for each in self._ready if each.identity not in running), None)) is None:
+                return
+            self._ready.remove(compiled)
             if compiled.identity in self._costs:
                 self._repeats += 1
                 self._study.tell(compiled.proposal, self._costs[compiled.identity])
-            elif self._device is None:
+            elif self._cards is None:
                 self._costs[compiled.identity] = cost = compiled.binary.cost / self._baseline.cost
                 self._record(compiled.proposal, "ok", cost, binary=compiled.binary, identity=compiled.identity)
             else:
-                self._running = compiled
-                method = "screen_energy" if self._config.objective == "energy" else "screen"
-                self._device.submit(method, self._subject.settings(compiled.proposal.changes))
+                device, method = idle.pop(), "screen_energy" if self._config.objective == "energy" else "screen"
+                device.worker.wanted = [compiled.binary.folder]
+                device.submit(method, self._subject.settings(compiled.proposal.changes))
+                self._running[device.worker] = device, compiled
 
-    def _measured(self) -> None:
-        assert self._device is not None and self._running is not None
-        compiled, self._running, outcome = self._running, None, self._device.result()
+    def _measured(self, worker: Worker) -> None:
+        device, compiled = self._running.pop(worker)
+        if is_loss(outcome := device.result()):
+            compiled.losses += outcome.kind == "lost"
+            if compiled.losses < MAX_LOSSES:
+                self._ready.appendleft(compiled)
+                return
+            outcome = as_crash(outcome)
         outcome, time_share = outcome if isinstance(outcome, tuple) else (outcome, None)
         self._costs[compiled.identity] = outcome if isinstance(outcome, float) else None
         if isinstance(outcome, float):

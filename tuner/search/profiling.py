@@ -6,7 +6,7 @@ import math
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lowtune.device import replay
@@ -25,14 +25,16 @@ TIMEOUT_SECONDS = 600
 REPLAY = (sys.executable, "-P", "-m", replay.__name__)
 
 
-def profile_settings(subject: Subject, field: Sequence[Settings]) -> list[Counters]:
+def profile_settings(
+    subject: Subject, field: Sequence[Settings], mask: Mapping[str, str] | None = None
+) -> list[Counters]:
     """For each of these full settings, one launch on the captured inputs with a cold cache. Raises `ProfilerError`."""
     arch, folder = subject.target.arch, subject.capture.folder.resolve()
     task = {"folder": str(folder), "arch": arch, "field": [*map(dict, field)], "owner": os.getpid()}
     with scratch_folder() as scratch:
         # ncu writes numbers as the locale does.
         environment = {replay.TASK: json.dumps(task), "TRITON_CACHE_DIR": str(scratch / "cache"), "LC_ALL": "C.UTF-8"}
-        run = functools.partial(_run, environment=environment)
+        run = functools.partial(_run, environment={**environment, **(mask or {})})
         if subject.target.vendor == "nvidia":
             writable = _writable_bytes(subject)
             found = [nvidia.translate(each, writable) for each in ncu.collect(REPLAY, arch, scratch, run)]

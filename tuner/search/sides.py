@@ -45,8 +45,10 @@ def add_profiles(subject: Subject, field: Sequence[Settings], sides: Sequence[Si
         else:
             for side, each in zip(sides, joules, strict=True):
                 side.joules = each
+    if (mask := device.worker.mask) is None:
+        return [*notices, "counters are not read through Ray; run `lowtune profile` on a machine with the GPU"]
     try:
-        for side, counters in zip(sides, profile_settings(subject, settings), strict=True):
+        for side, counters in zip(sides, profile_settings(subject, settings, mask), strict=True):
             side.counters = counters
     except ProfilerError as error:
         notices.append(str(error))

@@ -15,6 +15,7 @@ from lowtune.lowering.targets import Target
 from lowtune.presets.schema import Check, Entry, Match, Preset, Support
 from lowtune.presets.store import compiler_versions
 from lowtune.reports.run import LaunchResult, Trial
+from lowtune.search.cards import Cards
 from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device
@@ -56,8 +57,8 @@ class Tuner:
         )
 
     def device_for(self, subject: Subject) -> Device:
-        config = self.config
-        return Device(self.crew.device, subject, config.run_timeout, config.strictness, config.reference_file)
+        config, crew = self.config, self.crew
+        return Device(crew.device, subject, config.run_timeout, config.strictness, config.reference_file, crew.devices)
 
     def tune(
         self, subject: Subject, space: Space, journal: Path, progress: Progress, checkpoint: Checkpoint | None = None
@@ -77,7 +78,8 @@ class Tuner:
         roofline, finish = find_roofline(work, self.target.arch, device, notices), None
         if device and config.stop_at_limit and config.objective == "time" and not (space.wished - space.pinned.keys()):
             finish = None if device.baseline.fault else Finish.at(roofline, device.baseline.time_us, len(space.seeds))
-        search = Search(subject, Study(space, config, journal), config, baseline, device, checkpoint, finish)
+        cards = Cards(device, self.crew.devices) if device else None
+        search = Search(subject, Study(space, config, journal), config, baseline, cards, checkpoint, finish)
         started -= search.history[-1].seconds
         if not baseline.resources.programs_per_unit and device is None:
             search.history[0].status, search.history[0].cost = "too_large", None
@@ -87,6 +89,9 @@ class Tuner:
             progress(history, seconds_left)
 
         search.run(self.crew.compilers, report)
+        if cards:
+            device = cards.judge()
+            notices += dict.fromkeys(cards.notices)
         if device is None:
             outcome, final = shortlist(search.history), None
         else:

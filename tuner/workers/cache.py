@@ -1,12 +1,20 @@
-"""Keeps the workers' private compile cache small."""
+"""Keeps the workers' private compile cache small, and moves its binaries between machines."""
 
+import contextlib
+import json
 import shutil
 import time
+import uuid
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 # More than can be compiled and not yet measured at one time.
 KEPT_BINARIES = 128
 TRIM_SECONDS = 2
+# Triton writes this file last. It holds the absolute paths of a binary's other files.
+INDEX = "__grp__"
+
+Files = dict[str, bytes]
 
 
 class Cache:
@@ -30,9 +38,41 @@ class Cache:
         self._trimmed_at = time.monotonic()
         self._remove(sorted(self._binaries(), key=lambda folder: folder.stat().st_mtime)[:-KEPT_BINARIES])
 
+    @property
+    def spared(self) -> list[str]:
+        return [folder.name for folder in self._spared]
+
+    def names(self) -> list[str]:
+        return [*self.spared, *(folder.name for folder in self._binaries())]
+
+    def has(self, name: str) -> bool:
+        return any((self.folder / name).glob(f"{INDEX}*"))
+
+    def read(self, names: Iterable[str]) -> dict[str, Files]:
+        """Those of these binaries that are still there."""
+        found = {}
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                for index in (self.folder / name).glob(f"{INDEX}*"):
+                    files = [*json.loads(index.read_bytes())["child_paths"], index.name]
+                    found[name] = {file: (index.parent / file).read_bytes() for file in files}
+        return found
+
+    def store(self, binaries: Mapping[str, Files]) -> None:
+        """Takes in what another cache has read."""
+        for name, files in binaries.items():
+            (folder := self.folder / name).mkdir(parents=True, exist_ok=True)
+            *others, index = files
+            paths = json.dumps({"child_paths": {file: str(folder / file) for file in others}}).encode()
+            # It may be trimmed meanwhile.
+            with contextlib.suppress(FileNotFoundError):
+                for file, content in (files | {index: paths}).items():
+                    (draft := folder / f"tmp.{uuid.uuid4()}").write_bytes(content)
+                    draft.replace(folder / file)
+
     def _binaries(self) -> list[Path]:
-        # Triton writes this file last, so a compilation under way is left alone.
-        return list({index.parent for index in self.folder.glob("*/__grp__*")} - self._spared)
+        # A compilation under way has no index yet, and is left alone.
+        return list({index.parent for index in self.folder.glob(f"*/{INDEX}*")} - self._spared)
 
     def _remove(self, folders: list[Path]) -> None:
         for folder in folders:

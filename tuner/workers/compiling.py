@@ -11,7 +11,7 @@ from lowtune.lowering.analysis.hazards import unproven_pipelines
 from lowtune.lowering.analysis.tiling import Tiling, find_tiling
 from lowtune.lowering.environment import adopt_environment
 from lowtune.lowering.explain.explanation import Explanation, explain
-from lowtune.lowering.internals import Specialization, stock_ttir
+from lowtune.lowering.internals import Specialization, cache_folder, stock_ttir, with_local_libraries
 from lowtune.lowering.knob import KnobValue
 from lowtune.lowering.lower import Survey, lower, site_of, survey
 from lowtune.lowering.resources import Resources, assembly, find_resources
@@ -41,7 +41,8 @@ class Job:
         adopt_environment(self.environment)
         sys.path += [folder for folder in self.import_path if folder not in sys.path]
         specialization: Specialization = pickle.loads(self.specialization)
-        return replace(specialization, kernel=_load_kernel(self.kernel))
+        options = with_local_libraries(specialization.options)
+        return replace(specialization, kernel=_load_kernel(self.kernel), options=options)
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Binary:
     resources: Resources
     cost: float
     unproven_pipelines: dict[int | None, int]
+    # Its place in the cache.
+    folder: str = ""
 
 
 def survey_job(job: Job) -> Survey:
@@ -72,7 +75,8 @@ def build_job(job: Job) -> Binary:
     kernel = job.load()
     compiled = lower(kernel, job.target, job.knobs, job.facts)
     resources = find_resources(compiled, job.target, with_instructions=False)
-    return Binary(resources, math.nan, unproven_pipelines(site_of(compiled, kernel, job.target, job.facts)))
+    site = site_of(compiled, kernel, job.target, job.facts)
+    return Binary(resources, math.nan, unproven_pipelines(site), cache_folder(compiled))
 
 
 def features_job(job: Job, with_instructions: bool) -> tuple[Resources, float]:

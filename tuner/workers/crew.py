@@ -2,53 +2,68 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from lowtune.scratch import scratch_folder
 from lowtune.workers.cache import Cache
-from lowtune.workers.process import Worker
+from lowtune.workers.process import Worker, is_loss
 
 # One GPU cannot check and time faster than this many workers compile.
 MAX_COMPILERS = 32
+# For a worker to import torch and find its GPU.
+START_SECONDS = 120
+COMPILER, DEVICE = "lowtune.workers.compiling", "lowtune.device.service"
+
+
+def worker_environment(scratch: Path, cache: Cache) -> dict[str, str]:
+    return {
+        "TRITON_CACHE_DIR": str(cache.folder),
+        # A killed compiler leaves its temporary files behind.
+        "TMPDIR": str(scratch),
+        "TRITON_ALWAYS_COMPILE": "0",
+        "TRITON_STORE_BINARY_ONLY": "0",
+        "OMP_NUM_THREADS": "1",
+        # AMD's runtime would write the GPU's memory to the user's folder for each candidate that faults.
+        "HSA_DISABLE_COREDUMP_ON_EXCEPTION": "1",
+    }
 
 
 class Crew:
-    def __init__(self, compilers: int | None = None) -> None:
+    def __init__(self, compilers: int | None = None, masks: Sequence[Mapping[str, str]] = ()) -> None:
+        """There is a device worker for each mask, or else one for the default GPU."""
         self._cleanup = contextlib.ExitStack()
         scratch = self._cleanup.enter_context(scratch_folder())
         self.cache = Cache(scratch / "cache")
-        environment = {
-            "TRITON_CACHE_DIR": str(self.cache.folder),
-            # A killed compiler leaves its temporary files behind.
-            "TMPDIR": str(scratch),
-            "TRITON_ALWAYS_COMPILE": "0",
-            "TRITON_STORE_BINARY_ONLY": "0",
-            "OMP_NUM_THREADS": "1",
-            # AMD's runtime would write the GPU's memory to the user's folder for each candidate that faults.
-            "HSA_DISABLE_COREDUMP_ON_EXCEPTION": "1",
-        }
+        environment = worker_environment(scratch, self.cache)
         count = compilers or min(MAX_COMPILERS, len(os.sched_getaffinity(0)))
-        self.compilers = [Worker(environment, "lowtune.workers.compiling") for _ in range(count)]
-        self.device = Worker(environment, "lowtune.device.service")
+        # The first is always on this machine.
+        self.compilers = [Worker(environment, COMPILER) for _ in range(count)]
+        self.devices = [Worker({**environment, **mask}, DEVICE) for mask in masks or [{}]]
+
+    @property
+    def device(self) -> Worker:
+        return next((worker for worker in self.devices if worker.is_available), self.devices[0])
 
     def start(self, *, with_device: bool) -> None:
-        for worker in (*self.compilers, *([self.device] if with_device else [])):
+        for worker in (*self.compilers, *(self.devices if with_device else [])):
             worker.start()
 
     def map(self, function: Callable[[Any], Any], jobs: Iterable[Any], seconds: float) -> list[Any]:
         """Each job's value or `Failure`, from the compile workers."""
         outcomes, pending = [], iter(jobs)
-        while batch := [*zip(self.compilers, pending, strict=False)]:
+        while batch := [*zip((each for each in self.compilers if each.is_available), pending, strict=False)]:
             for worker, job in batch:
                 worker.submit(function, job, seconds=seconds)
-            outcomes += [worker.result() for worker, _ in batch]
+            for outcome, job in [(worker.result(), job) for worker, job in batch]:
+                outcomes.append(self.compilers[0].call(function, job, seconds=seconds) if is_loss(outcome) else outcome)
         return outcomes
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for worker in (*self.compilers, self.device):
+        for worker in (*self.compilers, *self.devices):
             worker.stop()
         self._cleanup.close()

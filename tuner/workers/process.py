@@ -14,28 +14,59 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any, Literal
 
 _DIAGNOSIS = re.compile(r"(?:error: |LLVM ERROR|Assertion |fatal|Memory access fault|HSA_STATUS_ERROR).{0,300}")
+# A fault raises other signals, so these come from outside.
+_SENT = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# A call that loses this many workers is the cause, as when it uses up the machine's memory.
+MAX_LOSSES = 3
 
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Literal["refused", "error", "crash", "timeout"]
+    # A worker is "lost" during a call, and "absent" if it had gone before it.
+    kind: Literal["refused", "error", "crash", "timeout", "lost", "absent"]
     message: str
+
+
+def is_loss(outcome: object) -> bool:
+    """Whether the call came to nothing through no known fault of its own, and should be made again."""
+    return isinstance(outcome, Failure) and outcome.kind in ("lost", "absent")
+
+
+def as_crash(loss: Failure) -> Failure:
+    return Failure("crash", f"it lost {MAX_LOSSES} workers; the last time, {loss.message}")
 
 
 class Worker:
     """Starts when it is first needed, and again after it was stopped or died."""
 
-    def __init__(self, environment: Mapping[str, str], preload: str) -> None:
-        """`preload` names a module to import while the worker is still idle."""
-        self._preload = preload
+    def __init__(self, environment: Mapping[str, str], preload: str, folder: Path | None = None) -> None:
+        """`preload` names a module to import while the worker is still idle. It runs in `folder`."""
+        self._preload, self._folder = preload, folder
         self._environment = {**os.environ, **environment}
         self._process: subprocess.Popen[bytes] | None = None
         self._deadline = math.inf
         self.is_busy = False
         self._calls = 0
+        # The binaries in the cache that the next calls need, for a worker that cannot see it. None stands for all.
+        self.wanted: list[str] | None = None
+
+    @property
+    def is_available(self) -> bool:
+        """False while there is no machine to start it on."""
+        return True
+
+    @property
+    def mask(self) -> dict[str, str] | None:
+        """The variables that give another process this worker's GPU. None if that is on another machine."""
+        return {name: value for name, value in self._environment.items() if name.endswith("_VISIBLE_DEVICES")}
+
+    def carry(self, path: Path) -> Path:
+        """Where the worker will find this capture or Python file."""
+        return path
 
     @property
     def is_running(self) -> bool:
@@ -56,6 +87,7 @@ class Worker:
                 stdout=self._log,
                 stderr=self._log,
                 env=self._environment,
+                cwd=self._folder,
                 start_new_session=True,
             )
             kill_group_when_cut(lifeline, self._process.pid)
@@ -79,6 +111,8 @@ class Worker:
 
     def submit(self, function: Callable[..., Any], *args: Any, seconds: float) -> None:
         self.start()
+        assert self._process is not None
+        self._was_absent = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
         self._calls += 1
         self._log.truncate(0)
         self._seconds, self._deadline, self.is_busy = seconds, time.monotonic() + seconds, True
@@ -94,11 +128,11 @@ class Worker:
             return Failure("timeout", f"not finished after {self._seconds:g} s")
         try:
             value = self._connection.recv()
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             assert self._process is not None
-            failure = Failure(
-                "crash", f"the worker ended with code {self._process.wait()}. {self._diagnosis()}".strip()
-            )
+            code = self._process.wait()
+            message = f"the worker ended with code {code}. {self._diagnosis()}".strip()
+            failure = Failure("absent" if self._was_absent else "lost" if -code in _SENT else "crash", message)
             self.stop()
             return failure
         if isinstance(value, Failure) and value.kind == "error":
@@ -106,8 +140,12 @@ class Worker:
         return value
 
     def call(self, function: Callable[..., Any], *args: Any, seconds: float) -> Any:
-        self.submit(function, *args, seconds=seconds)
-        return self.result()
+        """For a function that needs nothing from earlier calls, since a lost worker's successor is asked again."""
+        for _ in range(MAX_LOSSES):
+            self.submit(function, *args, seconds=seconds)
+            if not is_loss(outcome := self.result()):
+                return outcome
+        return as_crash(outcome)
 
     def _diagnosis(self) -> str:
         """The compiler and AMD's runtime print their reasons, and then raise or abort without them."""

@@ -44,5 +44,7 @@ def _message(error: BaseException) -> str:
 if __name__ == "__main__":
     # Dies with the coordinator, even while the compiler or a kernel hangs.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    # As an exception, it would look like a crash.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     importlib.import_module(sys.argv[2])
     serve(Connection(int(sys.argv[1])))

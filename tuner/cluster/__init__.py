@@ -1,0 +1,1 @@
+"""The same workers on a Ray cluster. Only `--ray` imports this."""

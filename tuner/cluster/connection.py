@@ -1,0 +1,86 @@
+"""Joins a Ray cluster, or says quickly why that cannot be done."""
+
+import contextlib
+import importlib
+import logging
+import os
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from lowtune.lowering.errors import InputError
+
+# By itself, Ray tries for many minutes.
+REACH_SECONDS, JOIN_SECONDS = 5, 30
+# Ray reads these as it is imported.
+_SWITCHES = {
+    # Otherwise any call without a connection starts a cluster.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    # Otherwise Ray swaps a loopback address for the one by which this machine reaches a public name server.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+
+
+@contextlib.contextmanager
+def joined(address: str) -> Iterator[Any]:
+    """The `ray` module, connected."""
+    place = _host_and_port(address)
+    ray = _import_ray()
+    if place:
+        try:
+            socket.create_connection(place, REACH_SECONDS).close()
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"cannot reach a Ray cluster at {address}: {error}; is it running?") from None
+    # Ray announces a lost node on standard output, which may hold our JSON.
+    with contextlib.redirect_stdout(sys.stderr):
+        _join(ray, address)
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
+
+
+def _host_and_port(address: str) -> tuple[str, int] | None:
+    if address == "auto":
+        return None
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(address if "://" in address else f"ray://{address}")
+        if parts.scheme == "ray" and parts.hostname and parts.port and not parts.path:
+            return parts.hostname, parts.port
+    raise InputError(f"--ray takes HOST:PORT, ray://HOST:PORT or auto, not '{address}'")
+
+
+def _import_ray() -> Any:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # The user's program may use Ray itself, and must not inherit the switches.
+    added = _SWITCHES.keys() - os.environ.keys()
+    os.environ.update({name: _SWITCHES[name] for name in added})
+    try:
+        return importlib.import_module("ray")
+    except ImportError as error:
+        raise InputError(f"--ray needs Ray ({error}); install lowtune's extra, `lowtune[ray]`") from None
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
+def _join(ray: Any, address: str) -> None:
+    errors: list[str] = []
+
+    def join() -> None:
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except Exception as error:
+            # Ray's failures share no base class.
+            errors.append(" ".join(str(error).split())[:400])
+
+    thread = threading.Thread(target=join, daemon=True)
+    thread.start()
+    thread.join(JOIN_SECONDS)
+    if thread.is_alive() or errors:
+        reason = errors[0].rstrip(".") if errors else f"no answer in {JOIN_SECONDS} s"
+        cure = "" if "://" in address else ". From a machine that is none of its nodes, use ray://HOST:10001"
+        raise InputError(f"cannot join the Ray cluster at {address}: {reason}{cure}")
