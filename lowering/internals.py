@@ -24,7 +24,7 @@ import triton
 from triton._C.libtriton import get_cache_invalidating_env_vars, gluon_ir, ir, passes
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, compiler
-from triton.runtime import jit
+from triton.runtime import cache, jit
 from triton.tools import LinearLayout
 
 from lowtune.lowering.descriptors import Filler
@@ -63,6 +63,11 @@ class SharedOffsets:
 
 def cache_keyed_variables() -> list[str]:
     return list(get_cache_invalidating_env_vars())
+
+
+def hash_compiler() -> None:
+    """Triton does this once, at its first compilation. It takes half a second."""
+    cache.triton_key()
 
 
 def gpu_target(target: Target) -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import triton
 
 from lowtune.capture.store import Capture
 from lowtune.device.bench import Bench
@@ -13,6 +14,7 @@ from lowtune.device.reference import ReferenceFile
 from lowtune.device.tolerance import Strictness
 from lowtune.lowering.analysis.effects import Effects
 from lowtune.lowering.environment import adopt_environment
+from lowtune.lowering.internals import hash_compiler
 from lowtune.lowering.targets import Target
 
 _open: list[Bench] = []
@@ -27,6 +29,12 @@ class Baseline:
     neighbours: str | None = None
     # Why the card's sensors cannot be read, and the cure.
     no_telemetry: str | None = None
+
+
+def warm_up() -> None:
+    """Builds Triton's driver module. That makes no context, so it takes no GPU memory from the user's program."""
+    hash_compiler()
+    _ = triton.runtime.driver.active
 
 
 def open_bench(

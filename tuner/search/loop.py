@@ -12,6 +12,7 @@ from lowtune.search.cards import Cards
 from lowtune.search.checkpoint import Checkpoint, Record
 from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device, raise_if_disk_is_full
+from lowtune.search.spills import outspilled
 from lowtune.search.study import Proposal, Study
 from lowtune.search.subject import Subject
 from lowtune.workers.compiling import Binary, Job, build_job, compile_job
@@ -161,6 +162,8 @@ class Search:
         elif outcome.resources.programs_per_unit == 0:
             message = f"needs more {outcome.resources.limited_by} than the GPU has"
             self._record(proposal, "too_large", message=message, binary=outcome)
+        elif self._cards and self._config.objective == "time" and (reason := outspilled(outcome, self.history)):
+            self._record(proposal, "refused", message=reason, binary=outcome)
         else:
             self._ready.append(_Compiled(proposal, outcome, _identity(outcome, asked.job.facts.grid)))
         self._feed_cards()

@@ -11,7 +11,7 @@ from lowtune.lowering.analysis.hazards import unproven_pipelines
 from lowtune.lowering.analysis.tiling import Tiling, find_tiling
 from lowtune.lowering.environment import adopt_environment
 from lowtune.lowering.explain.explanation import Explanation, explain
-from lowtune.lowering.internals import Specialization, cache_folder, stock_ttir, with_local_libraries
+from lowtune.lowering.internals import Specialization, cache_folder, hash_compiler, stock_ttir, with_local_libraries
 from lowtune.lowering.knob import KnobValue
 from lowtune.lowering.lower import Survey, lower, site_of, survey
 from lowtune.lowering.resources import Resources, assembly, find_resources
@@ -52,6 +52,10 @@ class Binary:
     unproven_pipelines: dict[int | None, int]
     # Its place in the cache.
     folder: str = ""
+
+
+def warm_up() -> None:
+    hash_compiler()
 
 
 def survey_job(job: Job) -> Survey:

@@ -1,6 +1,7 @@
 """The inside of a worker."""
 
 import ast
+import contextlib
 import ctypes
 import importlib
 import signal
@@ -46,5 +47,8 @@ if __name__ == "__main__":
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     # As an exception, it would look like a crash.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    importlib.import_module(sys.argv[2])
+    if warm_up := getattr(importlib.import_module(sys.argv[2]), "warm_up", None):
+        # Whatever fails here fails again in a call, which reports it.
+        with contextlib.suppress(Exception):
+            warm_up()
     serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,24 @@
+from types import SimpleNamespace
+
+import pytest
+
+from lowtune.reports.run import Trial
+from lowtune.search.spills import outspilled
+
+
+@pytest.mark.parametrize(
+    ("timed", "spilled", "is_skipped"),
+    [
+        ([(1, 0)], 4000, False),
+        ([(1, 0), (3, 400)], 400, True),
+        ([(1, 0), (3, 400)], 399, False),
+        ([(1, 0), (3, 100)], 4000, False),
+        ([(1, 0), (1.2, 400)], 4000, False),
+        ([(1, 0), (None, 400)], 4000, False),
+        ([(1, 1500), (3, 2000)], 2500, False),
+        ([(1, 1500), (0.1, 0)], 2500, True),
+    ],
+)
+def test_only_a_measured_loss_rules_out_heavier_spills(timed, spilled, is_skipped):
+    history = [Trial(number=0, seconds=0, changes={}, status="ok", cost=cost, spill_bytes=size) for cost, size in timed]
+    assert bool(outspilled(SimpleNamespace(resources=SimpleNamespace(spill_bytes=spilled)), history)) == is_skipped
