@@ -3,18 +3,26 @@
 import contextlib
 import json
 import os
+import pickle
 import socket
 import subprocess
 import sys
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 
+from lowtune.capture import kernels
+from lowtune.capture.store import find_captures
 from lowtune.cluster.connection import joined
 from lowtune.lowering.errors import InputError
+from lowtune.lowering.targets import find_target
+from lowtune.search.subject import Subject
+from lowtune.workers.compiling import build_job
+from lowtune.workers.crew import Crew
 from support.cli import NO_GPU, PROGRAMS, lowtune
 from support.ray_node import LOOPBACK, TOKEN, Node
 from support.stand_ins import benches
@@ -40,7 +48,7 @@ def home():
 
 @pytest.fixture(scope="module")
 def head(home):
-    node = Node(home / "a", 1, 1, benches.environment(home, [MI300X], card=0, together=2, crashes=8, hangs=16))
+    node = Node(home / "a", 1, 1, benches.environment(home, [MI300X], card=0, crashes=8, hangs=16))
     yield node
     node.kill()
 
@@ -69,7 +77,7 @@ def test_everything_travels_and_a_lost_node_loses_no_trial(home, head):
     (home / "helper.py").write_text("VALUES = ('on',)")
     (home / "knob.py").write_text(KNOB)
     (home / "reference.py").write_text("import helper\ndef halve(X): return X / 2")
-    (home / "brief.yaml").write_text("run_timeout: 10")
+    (home / "brief.yaml").write_text("run_timeout: 8")
     flags = (
         "--reference",
         "reference.py",
@@ -130,6 +138,16 @@ def test_a_node_with_another_triton_is_refused(home, head):
         "tune", "--ray", head.address, "saved", cwd=home, code=2, env=benches.environment(home, triton="3.6.99") | TOKEN
     )
     assert "has Triton 3." in done.stderr and "this machine has 3.6.99" in done.stderr
+
+
+def test_a_job_compiles_where_triton_lies_in_another_folder(home):
+    with Crew(1) as crew:
+        job = Subject(find_captures(home / "saved")[0], find_target("h100"), crew.compilers[0]).job({})
+        ours = pickle.loads(job.specialization)
+        options = {**ours.options, "extern_libs": (("libdevice", "/elsewhere/triton/backends/nvidia/lib/lib.bc"),)}
+        foreign = replace(job, specialization=kernels.dumps(replace(ours, options=options)))
+        first, second = crew.map(build_job, [job, foreign], 300)
+        assert crew.cache.names() == [first.folder] == [second.folder]
 
 
 def test_a_cluster_that_is_not_there_is_bad_input(home):

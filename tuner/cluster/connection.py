@@ -75,12 +75,13 @@ def _join(ray: Any, address: str) -> None:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except Exception as error:
             # Ray's failures share no base class.
-            errors.append(" ".join(str(error).split())[:400])
+            errors.append(" ".join(str(error).split())[:600])
 
     thread = threading.Thread(target=join, daemon=True)
     thread.start()
     thread.join(JOIN_SECONDS)
     if thread.is_alive() or errors:
-        reason = errors[0].rstrip(".") if errors else f"no answer in {JOIN_SECONDS} s"
-        cure = "" if "://" in address else ". From a machine that is none of its nodes, use ray://HOST:10001"
-        raise InputError(f"cannot join the Ray cluster at {address}: {reason}{cure}")
+        # Ray waits for a node on this machine, and does not say so.
+        cure = "" if "://" in address else "; from a machine that is none of its nodes, use ray://HOST:10001"
+        reason = errors[0] if errors else f"no answer in {JOIN_SECONDS} s{cure}"
+        raise InputError(f"cannot join the Ray cluster at {address}: {reason}")

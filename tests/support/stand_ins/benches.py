@@ -76,6 +76,7 @@ class Bench:
         self._note("open", files=[str(Path(each).resolve()) for each in files])
         if self._card == self._plan.get("full"):
             raise MemoryError("the card is full")
+        self._load(capture.manifest.shipped)
 
     def screen(self, settings):
         plan, warps = self._plan, settings.get("num_warps", 4)
