@@ -14,6 +14,8 @@ _NO_VALUE = {"n/a", "(!) n/a", "nan", "-nan", "(!) nan", "no data"}
 # No counter comes near this, and no formula overflows below it.
 _LARGEST = 1e30
 MAIN_STALLS, LEAST_STALL = 3, 0.01
+# A pass may read a few counters again, and another run may have a few that had no value in the first.
+MAX_REREAD_PER_NEW = 8
 
 
 @dataclass
@@ -36,7 +38,14 @@ class Dispatch:
 
     def repeats(self, other: "Dispatch") -> bool:
         """A second reading of the same counters is from another run, and is no further pass."""
-        return self.values.keys() <= other.values.keys() and not self.values.items() <= other.values.items()
+        known = {*map(_without_unit, other.values)}
+        is_known = [_without_unit(name) in known for name, _ in self.values.items() - other.values.items()]
+        return is_known.count(True) > MAX_REREAD_PER_NEW * is_known.count(False)
+
+
+def _without_unit(name: str) -> str:
+    """ncu picks a unit to suit each value."""
+    return name.partition(" (")[0]
 
 
 def merge_passes(passes: Iterable[Dispatch]) -> list[Dispatch]:

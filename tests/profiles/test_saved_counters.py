@@ -257,3 +257,21 @@ def test_real_counters_give_the_known_figures():
     (transpose,) = read_counters([SAMPLES / "ncu/h100_transpose_raw.csv"])
     assert (transpose.bytes_read, transpose.bytes_written, transpose.bank_conflicts) == (33_560_576, 13_033_472, 5411)
     assert (transpose.matrix_use, transpose.other) == (None, {})
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "runs"),
+    [
+        ({"l1tex__t_bytes.sum": ("Kbyte", 900)}, {"l1tex__t_bytes.sum": ("Mbyte", 1.1)}, 2),
+        ({f"sm__{n}": ("", n or "n/a") for n in range(20)}, {f"sm__{n}": ("", n + 1) for n in range(20)}, 2),
+        ({"sm__one": ("", 1)}, {"sm__other": ("", 1)}, 1),
+    ],
+    ids=["another unit", "a value that was missing", "passes that share the time"],
+)
+def test_two_runs_of_ncu_stay_apart(tmp_path, first, second, runs):
+    for time, metrics in enumerate((first, second), 1):
+        columns = {"ID": ("", 0), "Process ID": ("", 7), "Kernel Name": ("", "k")}
+        columns |= {"gpu__time_duration.sum": ("us", time), **metrics}
+        rows = [columns, *zip(*columns.values(), strict=True)]
+        (tmp_path / f"{time}.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    assert [each.time_us for each in read_counters([tmp_path])] == [1, 2][:runs]
