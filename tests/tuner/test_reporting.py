@@ -72,12 +72,15 @@ def test_a_folder_with_no_run_is_bad_input(tmp_path):
     assert "holds no run.json" in cli.lowtune("report", ".", cwd=tmp_path, code=2).stderr
 
 
-def test_the_page_takes_the_place_of_neither_the_run_nor_a_folder(tmp_path):
+def test_the_page_takes_the_place_of_nothing_but_a_page(tmp_path):
     stored = store(tmp_path)
-    for out in (stored, tmp_path, stored / "page.html"):
+    (preset := tmp_path / "preset.yaml").write_text("format: 1")
+    for out in (stored, tmp_path, stored / "page.html", preset, tmp_path / ("x" * 300)):
         with pytest.raises(lowtune.InputError, match="--out"):
             report(tmp_path, None, out)
-    assert stored.read_bytes() == GOOD
+    assert (stored.read_bytes(), preset.read_text()) == (GOOD, "format: 1")
+    for _ in range(2):
+        report(tmp_path, None, tmp_path / "page")
 
 
 def test_a_formula_stays_text_in_the_csv_and_whole_in_the_frame(tmp_path):

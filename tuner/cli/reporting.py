@@ -1,5 +1,6 @@
 """`lowtune report`, and the files that a finished run leaves for people."""
 
+import errno
 from pathlib import Path
 
 from lowtune.files import write_atomically
@@ -10,6 +11,7 @@ from lowtune.reports.trial_table import as_csv
 from lowtune.runs import find_run, read_run
 
 REPORT = "report.html"
+DOCTYPE = b"<!doctype html"
 
 
 def write_report(run: Run, out: Path) -> Path:
@@ -22,19 +24,38 @@ def report(given: Path, other: Path | None, out: Path | None) -> None:
     files = [find_run(path) for path in (given, other) if path]
     runs = [read_run(file) for file in files]
     page = out or (given if given.is_dir() else given.parent) / ("comparison.html" if other else REPORT)
-    if page.exists() and (not page.is_file() or any(page.samefile(file) for file in files)):
-        raise InputError(
-            f"{page} is {'the run itself' if page.is_file() else 'no file'}; give --out a name for the HTML"
-        )
     try:
+        _check_place(page, files)
         page.parent.mkdir(parents=True, exist_ok=True)
         if other:
             write_atomically(page, html.render_comparison(runs[0], runs[1], (str(given), str(other))))
         else:
             _write(runs[0], page)
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise
         raise InputError(f"cannot write {page}: {error.strerror}; choose another place with --out") from None
     print(f"Report: {page}")
+
+
+def _check_place(page: Path, runs: list[Path]) -> None:
+    """Only a page may be replaced."""
+    if not page.exists():
+        return
+    if not page.is_file():
+        what = "no file"
+    elif any(map(page.samefile, runs)):
+        what = "the run itself"
+    elif page.suffix.lower() in (".html", ".htm") or _is_empty_or_html(page):
+        return
+    else:
+        what = "another kind of file"
+    raise InputError(f"{page} is {what}; give --out a name for the HTML")
+
+
+def _is_empty_or_html(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(DOCTYPE)).lower() in (b"", DOCTYPE)
 
 
 def _write(run: Run, page: Path) -> None:
