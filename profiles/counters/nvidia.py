@@ -97,6 +97,10 @@ def translate(dispatch: Dispatch, writable_bytes: float = math.inf) -> Counters:
     )
 
 
+def lacks_cached_stores(counters: Counters) -> bool:
+    return counters.profiler == PROFILER and counters.bytes_written is not None and STORED[0] not in counters.other
+
+
 def _is_other(name: str) -> bool:
     # ncu gives the mean, the least, the most and the sum where one of them is asked for.
     siblings = {re.sub(r"\.(avg|min|max|sum)", kept, name.partition(" ")[0]) for kept in (".sum", ".avg")}

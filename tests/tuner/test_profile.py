@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -14,10 +15,14 @@ import yaml
 from lowtune import InputError
 from lowtune.capture.store import find_captures
 from lowtune.cli import profiling, request
+from lowtune.cli.saved_profiles import show_saved
 from lowtune.device import replay
 from lowtune.launch.gpu import Gpu
 from lowtune.lowering.targets import find_target
+from lowtune.profiles.counters import nvidia
+from lowtune.profiles.records import Counters, Work
 from lowtune.search import profiling as counting
+from lowtune.search.limit import with_counters
 from lowtune.workers.command import run_command
 from support.cli import NO_GPU, PROGRAMS, lowtune, lowtune_json
 from support.stand_ins.profilers import MIB, install
@@ -124,6 +129,52 @@ def test_stock_stands_beside_tuned_for_either_vendor(profile, tmp_path, monkeypa
     assert json.loads(calls()[-1]["task"])["field"] == [{}, {"BLOCK": 512}]
     table = profile(arch, ["BLOCK=512"], as_json=False)
     assert ["bytes", "written", "1,048,576", "2,097,152"] in map(str.split, table.splitlines())
+
+
+def test_a_tuned_binary_that_is_too_large_leaves_the_stock_counters(profile, tmp_path, monkeypatch):
+    calls, expect = install(tmp_path / "bin", monkeypatch), profiling.expect
+
+    def too_large_when_tuned(value, context):
+        if "BLOCK=512" in context:
+            return replace(value, resources=replace(value.resources, programs_per_unit=0))
+        return expect(value, context)
+
+    monkeypatch.setattr(profiling, "expect", too_large_when_tuned)
+    found = profile("sm90", ["BLOCK=512"])
+    assert json.loads(calls()[-1]["task"])["field"] == [{}]
+    assert (found["bytes_read"], found["notes"][0]) == (MIB, "the tuned copy is too large to run on sm90")
+
+
+@pytest.mark.parametrize("lack", ["real values", "addresses"])
+def test_a_launch_that_cannot_be_repeated_is_not_run(profile, tmp_path, monkeypatch, lack):
+    calls, compiled = install(tmp_path / "bin", monkeypatch), profiling._compiled
+
+    def spoiled(subject, *others):
+        if lack == "addresses":
+            subject.survey = replace(subject.survey, effects=replace(subject.survey.effects, foreign_addresses=True))
+        else:
+            subject.manifest = subject.manifest.model_copy(update={"has_real_values": False})
+        return compiled(subject, *others)
+
+    monkeypatch.setattr(profiling, "_compiled", spoiled)
+    (note,) = profile("sm90")["notes"]
+    assert lack in note and not calls()
+
+
+def test_the_roofline_takes_the_fewest_bytes_that_either_side_moved():
+    stock, tuned = (Counters(kernel="k", profiler="ncu", bytes_read=size, bytes_written=1) for size in (900, 500))
+    work = Work(bytes_read=1, bytes_written=1, is_complete=False)
+    assert with_counters(work, stock, tuned, None) == with_counters(work, tuned, stock) == with_counters(work, tuned)
+    assert with_counters(work, None) == work
+
+
+@pytest.mark.parametrize("has_stores", [False, True])
+def test_bytes_written_without_the_cached_stores_get_a_warning(tmp_path, capsys, has_stores):
+    columns = [("ID", "", "0"), ("Process ID", "", "7"), ("Kernel Name", "", "k"), (nvidia.WRITTEN[0], "byte", "64")]
+    columns += [(nvidia.L2_SIZE, "", "4096"), *[(nvidia.STORED[0], "sector", "8")] * has_stores]
+    (tmp_path / "ncu.csv").write_text("".join(",".join(row) + "\n" for row in zip(*columns, strict=True)))
+    show_saved([tmp_path / "ncu.csv"], [], as_json=True)
+    assert ("L2 cache still held" in capsys.readouterr().err) != has_stores
 
 
 def test_no_more_stays_in_the_cache_than_the_outputs_hold(profile, tmp_path, monkeypatch):

@@ -103,9 +103,11 @@ def profile(request: Request, presets_path: Path | None, as_json: bool) -> None:
                 continue
             subject, space = prepared
             profiles.append(found := _compiled(subject, space, request, presets, presets_path))
-            _add_counters(found, subject, request)
-            device = _add_measurements(found, subject, request, crew)
-            work = with_counters(count_work(subject), found.sides["stock"].counters)
+            device = None
+            if sides := _runnable(found, subject, request):
+                _add_counters(found, sides, subject)
+                device = _add_measurements(found, sides, subject, request, crew)
+            work = with_counters(count_work(subject), *(side.counters for side in sides))
             found.roofline = find_roofline(work, found.arch, device, found.notes)
             if not as_json:
                 found.print()
@@ -142,11 +144,28 @@ def _compiled(subject: Subject, space: Space, request: Request, presets: list[Pr
     return found
 
 
-def _add_measurements(found: Profile, subject: Subject, request: Request, crew: Crew) -> Device | None:
+def _runnable(found: Profile, subject: Subject, request: Request) -> list[Side]:
+    """Notes why any side is left out."""
+    fitting = {name: side for name, side in found.sides.items() if side.resources.programs_per_unit}
+    found.notes += [
+        f"the {name} {subject.name} is too large to run on {found.arch}" for name in found.sides if name not in fitting
+    ]
+    if request.gpu is None:
+        lack = f"counters need a GPU, and there is no {found.arch} here; `lowtune profile --from FILE` reads saved ones"
+    elif not subject.manifest.has_real_values:
+        lack = f"{subject.name} is not run, since its capture has no real values; capture the program on this GPU"
+    elif subject.survey.effects.foreign_addresses:
+        lack = f"{subject.name} is not run, since it reads addresses that no copy of its arguments has"
+    else:
+        return list(fitting.values())
+    found.notes.append(lack)
+    return []
+
+
+def _add_measurements(
+    found: Profile, sides: list[Side], subject: Subject, request: Request, crew: Crew
+) -> Device | None:
     """Times, joules and telemetry. Returns the device, if the launch runs on it."""
-    if request.gpu is None or not subject.manifest.has_real_values:
-        return None
-    sides = list(found.sides.values())
     settings = [side.settings for side in sides]
     try:
         device = Device(crew.device, subject, request.config.run_timeout)
@@ -165,13 +184,7 @@ def _add_measurements(found: Profile, subject: Subject, request: Request, crew: 
     return device
 
 
-def _add_counters(found: Profile, subject: Subject, request: Request) -> None:
-    if request.gpu is None:
-        found.notes.append(
-            f"counters need a GPU, and there is no {found.arch} here; `lowtune profile --from FILE` reads saved ones"
-        )
-        return
-    sides = list(found.sides.values())
+def _add_counters(found: Profile, sides: list[Side], subject: Subject) -> None:
     try:
         for side, counters in zip(sides, profile_settings(subject, [side.settings for side in sides]), strict=True):
             side.counters = counters

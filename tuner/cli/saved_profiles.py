@@ -4,10 +4,11 @@ import fnmatch
 from collections.abc import Sequence
 from pathlib import Path
 
-from lowtune.cli.output import print_json
+from lowtune.cli.output import print_json, warn
 from lowtune.cli.profile_table import counter_rows, print_columns
 from lowtune.files import unknown
 from lowtune.lowering.errors import InputError
+from lowtune.profiles.counters import nvidia
 from lowtune.profiles.counters.saved import read_counters
 
 
@@ -16,6 +17,8 @@ def show_saved(paths: Sequence[Path], patterns: Sequence[str], as_json: bool) ->
     chosen = [each for each in found if not patterns or _matches(each.kernel, patterns)]
     if not chosen:
         raise InputError(unknown("kernel", ", ".join(patterns), dict.fromkeys(_bare(each.kernel) for each in found)))
+    if any(map(nvidia.lacks_cached_stores, chosen)):
+        warn(f"bytes written leave out what the L2 cache still held; collect {nvidia.STORED[0]} too, with --page raw")
     if as_json:
         print_json([each.model_dump() for each in chosen])
         return

@@ -25,14 +25,17 @@ def count_work(subject: Subject) -> Work | None:
     return work if isinstance(work, Work) else None
 
 
-def with_counters(work: Work | None, counters: Counters | None) -> Work | None:
-    """Where the IR does not show all the bytes, those that the profiler saw stand in."""
-    if (work and work.is_complete) or not counters or counters.bytes_read is None or counters.bytes_written is None:
+def with_counters(work: Work | None, *sides: Counters | None) -> Work | None:
+    """Where the IR does not show all the bytes, the fewest that the profiler saw any binary move stand in."""
+    seen = [
+        (each.bytes_read, each.bytes_written)
+        for each in sides
+        if each and each.bytes_read is not None and each.bytes_written is not None
+    ]
+    if (work and work.is_complete) or not seen:
         return work
-    operations = work.operations if work else {}
-    return Work(
-        bytes_read=counters.bytes_read, bytes_written=counters.bytes_written, operations=operations, basis="counters"
-    )
+    read, written = min(seen, key=sum)
+    return Work(bytes_read=read, bytes_written=written, operations=work.operations if work else {}, basis="counters")
 
 
 def find_roofline(work: Work | None, arch: str, device: Device | None, notices: list[str]) -> Roofline | None:
