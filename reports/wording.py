@@ -82,6 +82,12 @@ def distance_to_limit(roofline: Roofline, time_us: float | None, objective: str 
     return f"{distance} the {roofline.limit} limit{nothing_left if is_final else ''} ({ceilings})"
 
 
+def early_stop(result: LaunchResult) -> str:
+    """The search goes by its trials' times, which the final comparison may not quite repeat."""
+    why = "" if is_at_limit(result) else f", since its brief trials reached {AT_LIMIT:.0%} of the limit"
+    return f"the search stopped early{why}"
+
+
 def cautions(result: LaunchResult) -> list[str]:
     """Its warnings, and once each what held the card back."""
     return list(dict.fromkeys([*result.warnings, *(flags(result.telemetry) if result.telemetry else [])]))
@@ -101,7 +107,8 @@ def digest(results: list[LaunchResult]) -> str:
 def tally(result: LaunchResult) -> str:
     failed = Counter(trial.status.replace("_", " ") for trial in result.history if trial.status != "ok")
     causes = ", ".join(f"{count} {status}" for status, count in failed.most_common())
-    return f"{result.trials} trials in {result.seconds:.0f} s" + (f" ({causes})" if causes else "")
+    trials = f"{result.trials} trial{'s' * (result.trials != 1)}"
+    return f"{trials} in {result.seconds:.0f} s" + (f" ({causes})" if causes else "")
 
 
 def rejection(rejected: Rejection) -> str:

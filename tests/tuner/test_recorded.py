@@ -1,6 +1,7 @@
 """Searches over the shipped recordings."""
 
 import math
+import re
 
 import pytest
 from scipy.stats import spearmanr
@@ -46,7 +47,12 @@ def test_a_replay_is_labelled_and_writes_no_preset(tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["report.html", "trials.csv"]
     page = (tmp_path / "out" / "report.html").read_text()
     assert 'class="badge recorded"' in page and 'class="badge measured"' not in page and "lowtune run" not in page
+    assert "fresh, longer comparison" not in page
 
 
 def test_an_unknown_recording_gets_the_list(tmp_path):
     assert "choose from gemm, int4_gemm" in lowtune("replay", "../gemm", cwd=tmp_path, code=2).stderr
+
+
+def test_the_help_names_every_recording(tmp_path):
+    assert {*recording_names()} <= {*re.findall(r"\w+", lowtune("replay", "--help", cwd=tmp_path).stdout)}

@@ -147,6 +147,22 @@ def test_a_change_stays_if_the_rest_is_wrong_without_it(tune):
     assert preset.entries[0].knobs == {"num_warps": 2, "vector_width": 32, "load_cache": "cg"}
 
 
+def test_a_change_that_must_stay_keeps_no_other_idle_one(tune):
+    def fault(settings):
+        return None if "load_cache" in settings else "Y differs"
+
+    real = product_of({("num_warps", 2): 0.8, ("load_cache", "cg"): 1.02})
+    _, preset = tune(LUCKY, real, fault, THREE, finalists=1)
+    assert preset.entries[0].knobs == {"num_warps": 2, "load_cache": "cg"}
+
+
+def test_a_verdict_just_short_of_the_limit_says_why_the_search_stopped(tune, monkeypatch):
+    monkeypatch.setattr(limit, "PATIENCE", 2)
+    result, _ = tune(by_warps({4: 1, 2: 0.8}), by_warps({4: 1, 2: 0.82}), dimensions=THREE, floor_us=77)
+    assert result.stopped_at_limit and not wording.is_at_limit(result)
+    assert wording.early_stop(result).endswith("its brief trials reached 95% of the limit")
+
+
 @pytest.mark.parametrize(
     ("floor_us", "stop_at_limit", "has_stopped"), [(96, True, True), (90, True, False), (96, False, False)]
 )

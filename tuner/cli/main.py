@@ -204,7 +204,7 @@ def report(
 
 @app.command()
 def replay(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A recorded space, such as gemm.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="gemm, int4_gemm, layer_norm_forward or norm_backward.")],
     trials: Annotated[int | None, typer.Option(metavar="N", help="Most candidates.")] = None,
     config: flags.Configs = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a report there.")] = None,

@@ -43,7 +43,7 @@ def described(launch: LaunchResult) -> list[str]:
     lines = [wording.headline(launch)]
     lines += [f"with {show(launch.changes)}"] if launch.changes else []
     lines += [wording.limit(launch)] if launch.roofline and launch.evidence != "estimated" else []
-    lines += ["so the search stopped early"] if launch.stopped_at_limit else []
+    lines += [wording.early_stop(launch)] if launch.stopped_at_limit else []
     lines += [wording.coverage(launch)] if launch.range else []
     for edit in launch.edits:
         change = " -> ".join(" ".join(text.split()) for text in (edit.before, edit.after) if text)

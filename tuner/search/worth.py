@@ -42,7 +42,8 @@ class Ablation:
                 break
             idle = self._weigh(changes)
             # Two changes may do one job, so that each alone can go, but not both.
-            options = [_without(changes, *idle), _without(changes, *idle[:1])] if idle and passes_left else []
+            groups = dict.fromkeys([tuple(idle), *((name,) for name in idle)]) if idle and passes_left else {}
+            options = [_without(changes, *names) for names in groups]
             simpler = next((each for each in options if each and self._can_replace(changes, each)), None)
             if simpler is None:
                 break
