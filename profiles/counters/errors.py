@@ -13,3 +13,7 @@ class Damaged(Exception):
 
 class Foreign(Damaged):
     """A file is no profiler's output."""
+
+
+class NoDispatch(Damaged):
+    """A profiler's table has no rows."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lowtune.profiles.counters import amd
 from lowtune.profiles.counters.dispatch import Dispatch, merge_passes
-from lowtune.profiles.counters.errors import Damaged, ProfilerError
+from lowtune.profiles.counters.errors import Damaged, NoDispatch, ProfilerError
 from lowtune.profiles.counters.running import Run, failure, find_program
 from lowtune.profiles.counters.saved import read_file
 
@@ -58,10 +58,18 @@ def _run_pass(command: list[str], kernel: str, out: Path, run: Run) -> list[Disp
     if finished.code:
         raise failure("rocprofv3", finished.output, _CURES, f"failed with exit code {finished.code}")
     try:
-        found = merge_passes(each for path in sorted(out.rglob("*counter_collection.csv")) for each in read_file(path))
+        found = merge_passes(each for path in sorted(out.rglob("*counter_collection.csv")) for each in _read(path))
     except Damaged as error:
         raise failure("rocprofv3", finished.output, _CURES, f"wrote a file that cannot be read ({error})") from None
     launches = [each for each in found if each.kernel == kernel]
     if not any(value for each in launches for value in each.values.values()):
         raise failure("rocprofv3", finished.output, _ZERO_CURES, f"counted nothing for {kernel}")
     return launches
+
+
+def _read(path: Path) -> list[Dispatch]:
+    """A process that launched nothing may leave a header alone."""
+    try:
+        return read_file(path)
+    except NoDispatch:
+        return []

@@ -7,7 +7,7 @@ from lowtune.lowering.errors import InputError
 from lowtune.profiles.counters import amd, ncu_csv, nvidia, rocpd, rocprof_csv
 from lowtune.profiles.counters.csv_rows import Table
 from lowtune.profiles.counters.dispatch import Dispatch, merge_passes
-from lowtune.profiles.counters.errors import Damaged, Foreign
+from lowtune.profiles.counters.errors import Damaged, Foreign, NoDispatch
 from lowtune.profiles.records import Counters
 
 MAX_MEBIBYTES = 256
@@ -34,7 +34,7 @@ def read_file(path: Path) -> list[Dispatch]:
     with path.open("rb") as file:
         is_database = file.read(len(rocpd.MAGIC)) == rocpd.MAGIC
     if not (dispatches := rocpd.read_rocpd(path) if is_database else _read_csv(path)):
-        raise Damaged("it holds no dispatch; it is cut short, or no kernel was profiled")
+        raise NoDispatch("it holds no dispatch; it is cut short, or no kernel was profiled")
     return dispatches
 
 
