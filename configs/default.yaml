@@ -1,5 +1,5 @@
 # Every other search preset is laid over this one. docs/tuning.md describes the keys.
-trials: 200
+trials: 300
 time: 15
 sampler: guided
 seed: 0

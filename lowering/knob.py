@@ -23,6 +23,10 @@ class Knob(ABC):
     accepted: ClassVar[Sequence[KnobValue]]
     # Triton takes these as launch options, so they need no steering.
     is_option: ClassVar[bool] = False
+    # Its values that seldom gain alone, each with the other knobs' values that it needs.
+    teams: ClassVar[Sequence[Mapping[str, KnobValue]]] = ()
+    # It costs the host time at each launch, which no GPU timer sees.
+    slows_launches: ClassVar[bool] = False
 
     def lacking(self, target: Target) -> str | None:
         """Why the target has no such knob, whatever the kernel."""

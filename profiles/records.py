@@ -81,6 +81,11 @@ class Roofline(BaseModel):
     def limit(self) -> str:
         return max(self.floors_us, key=self.floors_us.__getitem__)
 
+    @property
+    def is_bound(self) -> bool:
+        """A data sheet says too little of this card, a matrix library can be beaten, and counters include waste."""
+        return (self.ceilings, self.limit, self.work.basis) == ("measured", "memory", "IR")
+
     def reached(self, time_us: float) -> float:
         """The share of the limit at which a launch of this time runs."""
         return self.floors_us[self.limit] / time_us

@@ -55,8 +55,7 @@ def reached(result: LaunchResult) -> float | None:
 
 
 def is_at_limit(result: LaunchResult) -> bool:
-    """A data sheet says too little about this card to call the search finished."""
-    return bool(result.roofline and result.roofline.ceilings == "measured" and (reached(result) or 0) >= AT_LIMIT)
+    return bool(result.roofline and result.roofline.is_bound and (reached(result) or 0) >= AT_LIMIT)
 
 
 def percent_of_limit(share: float) -> str:
@@ -78,7 +77,7 @@ def distance_to_limit(roofline: Roofline, time_us: float | None, objective: str 
         return f"The {roofline.limit} limit sets a floor of {floor} ({ceilings})"
     distance = "At" if share >= 1 else f"{'At' if is_complete else 'At least'} {percent_of_limit(share)} of"
     nothing_left = f": nothing left to gain{' in time' if objective == 'energy' else ''}"
-    is_final = roofline.ceilings == "measured" and share >= AT_LIMIT
+    is_final = roofline.is_bound and share >= AT_LIMIT
     return f"{distance} the {roofline.limit} limit{nothing_left if is_final else ''} ({ceilings})"
 
 

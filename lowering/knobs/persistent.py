@@ -27,6 +27,12 @@ class Persistent(Knob):
 
     name = "persistent"
     accepted = range(1, 33)
+    # A block that has a unit to itself needs more stages to hide latency, and has the shared memory for them.
+    teams = (
+        {"persistent": 1, "tma": "on", "specialize": "on"},
+        {"persistent": 1, "tma": "on", "specialize": "on", "num_stages": 5},
+        {"persistent": 2, "tma": "on", "specialize": "on"},
+    )
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
         programs = math.prod(site.facts.grid or [MOST_PROGRAMS - 1])

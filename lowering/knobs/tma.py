@@ -30,6 +30,7 @@ class Tma(ScopedKnob):
 
     name = "tma"
     accepted = ("on", "off")
+    slows_launches = True
 
     def lacking(self, target: Target) -> str | None:
         has_it = target.vendor == "nvidia" and int(target.arch[2:]) >= 90

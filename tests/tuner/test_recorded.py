@@ -56,3 +56,8 @@ def test_an_unknown_recording_gets_the_list(tmp_path):
 
 def test_the_help_names_every_recording(tmp_path):
     assert {*recording_names()} <= {*re.findall(r"\w+", lowtune("replay", "--help", cwd=tmp_path).stdout)}
+
+
+def test_a_real_runs_report_is_not_replaced(tmp_path):
+    (tmp_path / "runs").mkdir()
+    assert "real run" in lowtune("replay", "gemm", "--out", ".", cwd=tmp_path, code=2).stderr

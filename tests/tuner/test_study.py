@@ -1,10 +1,13 @@
 """The study, on made-up costs."""
 
+from dataclasses import replace
+
 import pytest
 
 from lowtune.lowering.targets import find_target
 from lowtune.search.config import load_config
 from lowtune.search.guide import Guide
+from lowtune.search.host_cost import within_host_pace
 from lowtune.search.space import Space
 from lowtune.search.study import Study
 
@@ -87,3 +90,24 @@ def test_a_mild_loss_is_tried_again_after_a_large_gain():
         tried.append(space.changes(point))
         guide.learn(point, {(1, 0): 1.1, (0, 1): 0.8}.get((point["a"], point["b"]), 1.0))
     assert tried[-1] == {"a": 1, "b": 1}
+
+
+def test_a_team_is_tried_on_the_best_of_the_authors_configs(tmp_path):
+    dimensions = {"M": [1, 2, 3, 4, 5, 6], **{name: [0, 1, 2, 3] for name in "abcdef"}}
+    team = {"d": 3, "e": 3, "f": 3}
+
+    def cost(changes):
+        return 0.5 if changes == team | {"M": 3} else changes.get("M", 1) * 1.2 ** len(changes.keys() - {"M"})
+
+    seen = explore(tmp_path, dimensions, cost, 12, seeds=[{"M": size} for size in range(1, 7)], teams=[team])
+    assert [changes.get("M", 1) for changes in seen if team.items() <= changes.items()][:4] == [1, 2, 3, 4]
+
+
+def test_a_knob_that_slows_the_host_is_left_out_for_a_short_kernel():
+    dimensions = {"tma": ["auto", "on"], "tma.X": ["auto", "on"], "persistent": ["auto", 1]}
+    space = Space(dimensions, {}, {}, dict.fromkeys(dimensions, "auto"), teams=[{"tma": "on", "persistent": 1}])
+    short = within_host_pace(space, 10, set())
+    assert short.dimensions == {"tma": ["auto"], "tma.X": ["auto"], "persistent": ["auto", 1]}
+    assert (short.teams, set(short.fixed)) == ([{"persistent": 1}], {"tma", "tma.X"})
+    assert within_host_pace(space, 100, set()) == within_host_pace(space, 10, {"tma.X"}) == space
+    assert within_host_pace(replace(space, wished=frozenset({"tma"})), 10, set()).dimensions == dimensions

@@ -23,6 +23,8 @@ def replay(name: str, configs: list[str], trials: int | None, out: Path | None, 
     config = load_config(configs, find_target(recording.arch), trials=trials)
     if config.set or config.space or config.constraints or config.objective != "time":
         raise InputError("a recording has its own space, and only times; remove set, space, constraints and objective")
+    if out and (out / "runs").exists():
+        raise InputError(f"{out} holds the report of a real run; give --out another folder")
     result = recorded.replay(recording, config)
     lines = described(result)
     if out:

@@ -20,6 +20,10 @@ CLEAR_LOSS = 1.15
 UNPROMISING = 1.05
 # After a step this large the kernel is held back by something else, so a mild loss may have become a gain.
 LEAP = 0.95
+# How many of the seeds get each team of values.
+LEADERS = 4
+# Tiles, warps and stages depend on each other. After the first proposals, this share changes two of them at once.
+FIRST_PROPOSALS, TILE_PAIRS = 48, 0.3
 Move = tuple[str, Plain]
 Point = dict[str, Plain]
 Key = frozenset[Move]
@@ -31,6 +35,9 @@ class Guide:
         self._random = random.Random(seed)
         self._best, self._best_cost = space.start, float("inf")
         self._seeds = deque([space.start, *(space.start | seed for seed in space.seeds)])
+        self._seed_keys, self._teams = {*map(_key, self._seeds)}, [*space.teams]
+        self._leaders: list[tuple[float, Point]] = []
+        self._tiles = [name for name in space.dimensions if len({seed[name] for seed in self._seeds}) > 1]
         self._proposed: set[Key] = set()
         self._costs: dict[Key, float] = {}
         self._origins: dict[Key, tuple[Move, Key]] = {}
@@ -81,6 +88,9 @@ class Guide:
         key = _key(point)
         self._proposed.add(key)
         self._costs[key] = cost
+        if key in self._seed_keys:
+            self._seed_keys.remove(key)
+            self._leaders = sorted([*self._leaders, (cost, dict(point))], key=lambda pair: pair[0])[:LEADERS]
         if key in self._origins:
             move, origin = self._origins[key]
             effect = cost / self._costs.get(origin, 1.0)
@@ -95,6 +105,8 @@ class Guide:
         if cost < self._best_cost * (1 - NOISE):
             if cost < self._best_cost * LEAP:
                 self._forgive()
+                # Under these values, another tile may be the best.
+                self._teams.append({name: value for name, value in point.items() if name not in self._tiles})
             self._best, self._best_cost, self._spent = dict(point), cost, set()
 
     def _forgive(self) -> None:
@@ -106,6 +118,13 @@ class Guide:
     def _ideas(self) -> Iterator[tuple[Point, Move | None]]:
         while self._seeds:
             yield self._seeds.popleft(), None
+        for team in self._teams:
+            for _, leader in self._leaders:
+                yield leader | team, None
+        if len(self._tiles) > 1 and len(self._proposed) > FIRST_PROPOSALS and self._random.random() < TILE_PAIRS:
+            for _ in range(5):
+                names = self._random.sample(self._tiles, 2)
+                yield self._best | {name: self._random.choice(self._space.dimensions[name][:4]) for name in names}, None
         moves = [
             move for move in sorted(self._effects, key=self._effects.__getitem__) if move not in self._best.items()
         ]

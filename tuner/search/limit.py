@@ -63,8 +63,7 @@ class Finish:
 
     @classmethod
     def at(cls, roofline: Roofline | None, baseline_us: float, least_trials: int) -> "Finish | None":
-        # A matrix library's speed is a yardstick, but no bound.
-        if roofline is None or (roofline.ceilings, roofline.limit) != ("measured", "memory"):
+        if roofline is None or not roofline.is_bound:
             return None
         return cls(roofline.reached(baseline_us) / AT_LIMIT, least_trials)
 

@@ -43,6 +43,8 @@ class Space:
     constraints: list[str] = field(default_factory=list)
     spellings: dict[str, str] = field(default_factory=dict)
     constants: dict[str, Plain] = field(default_factory=dict)
+    # Values that are tried together, on the best of the seeds.
+    teams: list[dict[str, Plain]] = field(default_factory=list)
 
     @property
     def start(self) -> dict[str, Plain]:
@@ -108,7 +110,14 @@ def build_space(subject: Subject, wishes: Wishes) -> Space:
     ]
     tiles = [{name: seed[name] for name in seed if name in subject.constexprs and name not in wished} for seed in seeds]
     permitted = tiles if subject.manifest.configs_are_tied else []
-    return _constrained(Space(dimensions, fixed, pinned, unchanged, seeds, permitted, wished), subject, wishes)
+    teams: list[dict[str, Plain]] = [
+        {name: value for name, value in team.items() if value in dimensions.get(name, ())}
+        for knob in all_knobs().values()
+        for team in knob.teams
+        if team[knob.name] in dimensions.get(knob.name, ())
+    ]
+    space = Space(dimensions, fixed, pinned, unchanged, seeds, permitted, wished, teams=teams)
+    return _constrained(space, subject, wishes)
 
 
 def _constrained(space: Space, subject: Subject, wishes: Wishes) -> Space:

@@ -20,6 +20,7 @@ from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device
 from lowtune.search.findings import rejections
+from lowtune.search.host_cost import within_host_pace
 from lowtune.search.limit import Finish, count_work, find_roofline, with_counters
 from lowtune.search.loop import Search
 from lowtune.search.sides import add_profiles, anatomies, read_joules
@@ -74,6 +75,9 @@ class Tuner:
         self.crew.cache.spare_present()
         device = self.device_for(subject) if is_measured else None
         config, notices = self._within_reach(subject, device)
+        if device:
+            tried = {name for each in (checkpoint.trials if checkpoint else ()) for name in space.changes(each.point)}
+            space = within_host_pace(space, device.baseline.time_us, tried)
         work = count_work(subject)
         roofline, finish = find_roofline(work, self.target.arch, device, notices), None
         if device and config.stop_at_limit and config.objective == "time" and not (space.wished - space.pinned.keys()):
@@ -106,7 +110,7 @@ class Tuner:
                 side.joules = joules
         if device and config.profile:
             notices += add_profiles(subject, field, sides, device)
-            if (counted := with_counters(work, sides[-1].counters)) != work:
+            if (counted := with_counters(work, *(side.counters for side in sides))) != work:
                 roofline = find_roofline(counted, self.target.arch, device, notices)
         return self.blank_result(subject.manifest).model_copy(
             update={
