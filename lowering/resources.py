@@ -27,8 +27,8 @@ _KINDS = {
 # Both give (label, instruction); in AMDGCN a line has one or the other.
 _SASS = re.compile(r"^\s+/\*0*([0-9a-f]+)\*/\s+(?!NOP)(\S.*?)\s*;", re.MULTILINE)
 _AMDGCN = re.compile(r"^(?:(\.LBB\w+):|\s+((?:[sv]|ds|global|buffer|flat|scratch)_[^;\n]*))", re.MULTILINE)
-# The words of a cubin's code and constants.
-_SECTION = re.compile(r"^\.(?:text|nv\.constant)\S*\n(?:.+\n)+", re.MULTILINE)
+# The words of a cubin's code and constants. Bank 0 is only room for the arguments.
+_SECTION = re.compile(r"^\.(?:text|nv\.constant[1-9])\S*\n(?:.+\n)+", re.MULTILINE)
 _BRANCH = re.compile(r"(?:\bBRA\b.* 0x|s_c?branch\w* )([\w.]+)")
 # Programs that an SM can hold, and the shared memory that the driver keeps for each.
 _MAX_PROGRAMS, _RESERVED_SHARED = 32, 1024

@@ -65,7 +65,7 @@ def test_a_file_reads_like_a_clean_one(tmp_path, saving):
         (b"trials: 010", "ambiguous"),
         (b"time: 1:30", "ambiguous"),
         (b"time: .nan", "time: "),
-        (b"sampler: best", "'guided', 'tpe' or 'random'"),
+        (b"sampler: best", "'guided', 'tpe', 'gp' or 'random'"),
         (b"a: &a [1]\nb: [*a, *a]", "aliases"),
         (b"a: " + b"[" * 5000, "nested deeper|nesting depth"),
         (b"a: " + b"[" * 30 + b"]" * 30, "nested deeper"),
