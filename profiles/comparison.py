@@ -31,3 +31,13 @@ def compare(baseline_us: Sequence[float], candidate_us: Sequence[float]) -> Comp
     interval = (ratios[outside - 1], ratios[-outside]) if outside else (0.0, math.inf)
     speedup, baseline = statistics.median(ratios), statistics.median(baseline_us)
     return Comparison(baseline, baseline / speedup, speedup, interval)
+
+
+# A card that heats up slows a kernel by less than this. Another process's time slice slows it by more.
+DISTURBED = 1.5
+
+
+def time_shares(baseline: Sequence[float], candidate: Sequence[float], least_baseline: float) -> list[float]:
+    """For a brief trial. A round in which the baseline was held up would pass for a gain that no later trial beats."""
+    pairs = zip(baseline, candidate, strict=True)
+    return [after / (before if before < DISTURBED * least_baseline else least_baseline) for before, after in pairs]

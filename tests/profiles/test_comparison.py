@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from lowtune.profiles.comparison import compare
+from lowtune.profiles.comparison import compare, time_shares
 
 
 def drifting_times(speedup, seed, rounds=40):
@@ -27,3 +27,7 @@ def test_a_real_gain_is_found_and_the_interval_holds_it():
 
 def test_too_few_rounds_prove_nothing():
     assert not compare([200] * 5, [100] * 5).is_gain(0.02)
+
+
+def test_a_baseline_that_was_held_up_is_no_gain_but_one_that_drifted_counts():
+    assert time_shares([660, 120, 100], [100, 120, 80], least_baseline=100) == [1, 1, 0.8]

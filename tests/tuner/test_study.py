@@ -111,3 +111,16 @@ def test_a_knob_that_slows_the_host_is_left_out_for_a_short_kernel():
     assert (short.teams, set(short.fixed)) == ([{"persistent": 1}], {"tma", "tma.X"})
     assert within_host_pace(space, 100, set()) == within_host_pace(space, 10, {"tma.X"}) == space
     assert within_host_pace(replace(space, wished=frozenset({"tma"})), 10, set()).dimensions == dimensions
+
+
+def test_values_that_change_no_binary_are_seldom_compiled_again():
+    dimensions = {name: [*range(6)] for name in "abcdefuvwxyz"}
+    space = Space(dimensions, {}, {}, dict.fromkeys(dimensions, 0))
+    study, binaries = Study(space, load_config([], find_target("h100")), None), [(0,) * 6]
+    for _ in range(260):
+        proposal = study.ask()
+        binary = tuple(proposal.point[name] for name in "abcdef")
+        study.tell(proposal, 1.0, binary in binaries)
+        binaries.append(binary)
+    # Each of the 30 idle values costs one compilation.
+    assert len(binaries) - len(set(binaries)) < 30 + 30

@@ -25,6 +25,7 @@ from lowtune.lowering.analysis.effects import Effects
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.targets import Target
 from lowtune.profiles.ceilings import measured_roofline
+from lowtune.profiles.comparison import time_shares
 from lowtune.profiles.neighbours import find_neighbours
 from lowtune.profiles.records import Roofline, Telemetry, Work
 from lowtune.profiles.timing import CACHE_MULTIPLE, MAX_LAUNCHES, REPLAY_US, Replay, Stopwatch, last_level_cache_bytes
@@ -65,7 +66,8 @@ class Bench:
         self._best_share = 1.0
         self._rotate(self._stopwatch.alternate([self._replay(self._stock, self._shipped)], 1)[0][0])
         self._baseline = self._replay(self._stock, self._shipped)
-        self.baseline_us = statistics.median(self._stopwatch.alternate([self._baseline], SCREENING_ROUNDS)[0])
+        (times,) = self._stopwatch.alternate([self._baseline], SCREENING_ROUNDS)
+        self.baseline_us, self._least_us = statistics.median(times), min(times)
 
     def check(self, settings: Settings) -> str | None:
         """What is wrong with a candidate."""
@@ -172,7 +174,9 @@ class Bench:
         return Replay([self._runner(variant, settings, launch) for launch in self._launches])
 
     def _ratios(self, replays: list[Replay], rounds: int) -> list[float]:
-        return [after / before for before, after in zip(*self._stopwatch.alternate(replays, rounds), strict=True)]
+        baseline, candidate = self._stopwatch.alternate(replays, rounds)
+        self._least_us = min(self._least_us, *baseline)
+        return time_shares(baseline, candidate, self._least_us)
 
     def _rotate(self, launch_us: float) -> None:
         """Makes enough copies that no launch finds its data in the cache, or changed by an earlier one."""

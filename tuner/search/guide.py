@@ -24,9 +24,11 @@ LEAP = 0.95
 LEADERS = 4
 # Tiles, warps and stages depend on each other. After the first proposals, this share changes two of them at once.
 FIRST_PROPOSALS, TILE_PAIRS = 48, 0.3
+# The chance of a move in a pair, as a share of a neutral one's, once it has compiled to a known binary.
+REDUNDANT_WEIGHT = 0.02
 Move = tuple[str, Plain]
 Point = dict[str, Plain]
-Key = frozenset[Move]
+Key = tuple[Plain, ...]
 
 
 class Guide:
@@ -35,7 +37,7 @@ class Guide:
         self._random = random.Random(seed)
         self._best, self._best_cost = space.start, float("inf")
         self._seeds = deque([space.start, *(space.start | seed for seed in space.seeds)])
-        self._seed_keys, self._teams = {*map(_key, self._seeds)}, [*space.teams]
+        self._seed_keys, self._teams = {*map(self._key, self._seeds)}, [*space.teams]
         self._leaders: list[tuple[float, Point]] = []
         self._tiles = [name for name in space.dimensions if len({seed[name] for seed in self._seeds}) > 1]
         self._proposed: set[Key] = set()
@@ -50,6 +52,7 @@ class Guide:
         self._untried, self._under_way = set(self._effects), set[Move]()
         # Those that have been proposed on top of the best point.
         self._spent = set[Move]()
+        self._redundant = set[Move]()
         for name in space.wished & space.dimensions.keys():
             self._effects |= {(name, value): 1 - 2 * NOISE for value in space.dimensions[name][1:]}
         # A move on one argument or loop waits for the same move on the whole kernel.
@@ -66,8 +69,10 @@ class Guide:
     def propose(self) -> Point | None:
         """None leaves the choice to chance."""
         for idea, move in self._ideas():
-            point = None if _key(idea) in self._proposed else self._repairer.repaired(idea, move[0] if move else None)
-            if point is not None and _key(point) not in self._proposed:
+            point = (
+                None if self._key(idea) in self._proposed else self._repairer.repaired(idea, move[0] if move else None)
+            )
+            if point is not None and self._key(point) not in self._proposed:
                 self._note(point, move)
                 return point
         return None
@@ -78,14 +83,15 @@ class Guide:
         self._note(point, moves[0] if len(moves) == 1 else None)
 
     def _note(self, point: Point, move: Move | None) -> None:
-        self._proposed.add(_key(point))
+        self._proposed.add(self._key(point))
         if move is not None:
-            self._origins[_key(point)] = move, _key(self._best)
+            self._origins[self._key(point)] = move, self._key(self._best)
             self._untried.discard(move)
             self._under_way.add(move)
 
-    def learn(self, point: Settings, cost: float) -> None:
-        key = _key(point)
+    def learn(self, point: Settings, cost: float, is_repeat: bool = False) -> None:
+        """`is_repeat` says that another point has the same binary."""
+        key = self._key(point)
         self._proposed.add(key)
         self._costs[key] = cost
         if key in self._seed_keys:
@@ -102,12 +108,19 @@ class Guide:
                     self._effects[sibling] = max(self._effects[sibling], 1 + NOISE)
             for narrower in self._narrower.pop(move, []):
                 self._effects[narrower] = _inherited(self._effects[move])
+            self._redundant.discard(move)
+            if is_repeat:
+                self._redundant.add(move)
+                self._effects[move] = max(self._effects[move], UNPROMISING)
         if cost < self._best_cost * (1 - NOISE):
             if cost < self._best_cost * LEAP:
                 self._forgive()
                 # Under these values, another tile may be the best.
                 self._teams.append({name: value for name, value in point.items() if name not in self._tiles})
             self._best, self._best_cost, self._spent = dict(point), cost, set()
+
+    def _key(self, point: Settings) -> Key:
+        return tuple(map(point.__getitem__, self._space.dimensions))
 
     def _forgive(self) -> None:
         """Gives each knob's likeliest value another early try, if it lost a little."""
@@ -134,7 +147,9 @@ class Guide:
                 yield self._best | dict([move]), move
         # Some gains need two changes at once, such as narrower vectors under a register cap.
         if len(moves) > 1:
-            weights = [min(self._effects[move], 3) ** -3 for move in moves]
+            weights = [
+                REDUNDANT_WEIGHT if move in self._redundant else min(self._effects[move], 3) ** -3 for move in moves
+            ]
             for attempt in range(40):
                 yield self._best | dict(self._random.choices(moves, weights, k=2 + attempt // 10)), None
 
@@ -144,7 +159,3 @@ def _inherited(effect: float) -> float:
     if effect < 1 - NOISE:
         return 1 - NOISE
     return 1 + NOISE / 2 if 1 + NOISE < effect < 2 else UNPROMISING
-
-
-def _key(point: Settings) -> Key:
-    return frozenset(point.items())

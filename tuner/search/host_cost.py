@@ -5,7 +5,7 @@ from dataclasses import replace
 from lowtune.lowering.knobs.registry import find_knob
 from lowtune.search.space import Space
 
-# A launch takes the host about 15 us, and about twice that with tensor descriptors to make.
+# Beside an H100, a launch took the host 21 us, and 33 us with three tensor descriptors to make.
 SHORT_US = 40
 
 

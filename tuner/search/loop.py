@@ -178,7 +178,7 @@ class Search:
             self._ready.remove(compiled)
             if compiled.identity in self._costs:
                 self._repeats += 1
-                self._study.tell(compiled.proposal, self._costs[compiled.identity])
+                self._study.tell(compiled.proposal, self._costs[compiled.identity], is_repeat=True)
             elif self._cards is None:
                 self._costs[compiled.identity] = cost = compiled.binary.cost / self._baseline.cost
                 self._record(compiled.proposal, "ok", cost, binary=compiled.binary, identity=compiled.identity)

@@ -27,8 +27,9 @@ def replayed_trials(recording: Recording, config: SearchConfig) -> Iterator[Tria
             return
         proposal = under_way.popleft()
         row = rows[tuple(proposal.point[name] for name in shipped)]
-        study.tell(proposal, row.cost)
-        if row.identity is None or row.identity not in seen:
+        is_repeat = row.identity is not None and row.identity in seen
+        study.tell(proposal, row.cost, is_repeat)
+        if not is_repeat:
             seen.add(row.identity)
             number += 1
             facts = {"number": number, "seconds": round(time.monotonic() - started, 3), "changes": proposal.changes}

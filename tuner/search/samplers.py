@@ -11,6 +11,9 @@ from optuna.trial import FrozenTrial, TrialState
 from lowtune.search.guide import Guide
 from lowtune.search.space import Space
 
+# Marks a trial whose binary an earlier one had.
+REPEAT = "repeat"
+
 
 def distributions(space: Space) -> dict[str, BaseDistribution]:
     return {name: CategoricalDistribution(values) for name, values in space.dimensions.items()}
@@ -40,7 +43,7 @@ class GuidedSampler(BaseSampler):
         self, study: optuna.Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
         if values:
-            self.guide.learn(trial.params, values[0])
+            self.guide.learn(trial.params, values[0], REPEAT in trial.user_attrs)
 
 
 def make_sampler(name: str, space: Space, seed: int) -> BaseSampler:

@@ -11,7 +11,7 @@ from lowtune.launch.settings import Plain
 from lowtune.search.config import SearchConfig
 from lowtune.search.journal import Journal
 from lowtune.search.repair import Repairer
-from lowtune.search.samplers import GuidedSampler, distributions, make_sampler
+from lowtune.search.samplers import REPEAT, GuidedSampler, distributions, make_sampler
 from lowtune.search.space import Space
 
 # A failure is told as a bad cost: Optuna's samplers learn nothing from a trial in the FAIL state.
@@ -78,8 +78,10 @@ class Study:
         self._study.enqueue_trial(point)
         self.tell(Proposal(self._study.ask(self._distributions), point, self._space.changes(point)), cost)
 
-    def tell(self, proposal: Proposal, cost: float | None) -> None:
-        """None stands for a candidate that failed."""
+    def tell(self, proposal: Proposal, cost: float | None, is_repeat: bool = False) -> None:
+        """None stands for a candidate that failed. A repeat compiled to a binary that was known."""
+        if is_repeat:
+            proposal.trial.set_user_attr(REPEAT, True)
         cost = self._ceiling if cost is None else min(cost, self._ceiling)
         self._costs[repr(sorted(proposal.changes.items()))] = cost
         trial = self._study.tell(proposal.trial, cost)
