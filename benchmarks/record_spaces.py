@@ -18,7 +18,8 @@ import triton
 from lowtune.capture.store import find_captures
 from lowtune.launch.gpu import Gpu, current_gpu
 from lowtune.lowering.targets import find_target
-from lowtune.profiles.recording import SUFFIX, Plain, Recording, Row
+from lowtune.profiles.recording import SUFFIX, Recording, Row
+from lowtune.profiles.records import Plain
 from lowtune.search.device import Device
 from lowtune.search.loop import rejection
 from lowtune.search.space import Wishes, build_space

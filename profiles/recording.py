@@ -8,10 +8,10 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from lowtune.lowering.resources import Resources
+from lowtune.profiles.records import Plain
 
 SHIPPED = Path(str(resources.files("lowtune.profiles"))) / "recordings"
 SUFFIX = ".json.xz"
-Plain = bool | int | float | str | None
 
 
 class Row(BaseModel):

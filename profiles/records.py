@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 # From this share of a measured limit on, the least gain worth reporting is about all that is left.
 AT_LIMIT = 0.95
+Plain = bool | int | float | str | None
 
 
 class Counters(BaseModel):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtune.reports.run import Plain, Trial
+from lowtune.profiles.records import Plain
+from lowtune.reports.run import Trial
 
 MIN_TRIALS = 5
 # The fit is cubic in this, and a value that was hardly tried says little.

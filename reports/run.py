@@ -5,11 +5,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, field_validator
 
-from lowtune.profiles.records import Counters, Roofline, Telemetry
+from lowtune.profiles.records import Counters, Plain, Roofline, Telemetry
 from lowtune.reports.anatomy import Anatomy
 
 FORMAT = 1
-Plain = bool | int | float | str | None
 Status = Literal["ok", "wrong", "refused", "too_large", "compile_error", "compile_timeout", "run_error", "run_timeout"]
 Cause = Literal[
     "differs", "biased", "not_finite", "unwritten", "stray_write", "out_of_bounds", "not_updated", "unrepeatable"

@@ -5,7 +5,8 @@ import io
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from lowtune.reports.run import LaunchResult, Plain, Rejection, Run
+from lowtune.profiles.records import Plain
+from lowtune.reports.run import LaunchResult, Rejection, Run
 
 if TYPE_CHECKING:
     import pandas

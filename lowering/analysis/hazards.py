@@ -105,13 +105,21 @@ def epilogue_hazard(site: Site, store: Access) -> str | None:
     return None
 
 
+def has_impure_code(site: Site) -> bool:
+    return any("pure = false" in op.text for op in site.ttir.find(*OPAQUE))
+
+
+def shares_written_storage(site: Site, access: Access) -> bool:
+    """Whether another access may overlap it, where one of the two writes."""
+    others = (other for other in find_accesses(site) if other is not access and (other.writes or access.writes))
+    return any(may_overlap(site, access, other) for other in others)
+
+
 def descriptor_hazard(site: Site, access: Access) -> str | None:
     """Why the access must not go through a descriptor, whose copies are not ordered with the threads' own accesses."""
-    accesses = find_accesses(site)
-    others = (other for other in accesses if other is not access and (other.writes or access.writes))
-    if any(may_overlap(site, access, other) for other in others):
+    if shares_written_storage(site, access):
         return f"the kernel {'touches its storage elsewhere' if access.writes else 'writes its storage'} too"
-    has_effects = any("pure = false" in op.text for op in site.ttir.find(*OPAQUE)) or site.ttir.find("tt.call")
+    has_effects = has_impure_code(site) or site.ttir.find("tt.call")
     listens = any(value.owner.name in ATOMICS for op in site.ttir.kernel.walk() for value in op.operands)
     signals = listens or (access.writes and site.ttir.find(*ATOMICS))
     if has_effects or signals or programs_wait(site) or site.options.get("launch_pdl"):

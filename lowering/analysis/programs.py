@@ -1,8 +1,8 @@
 """What it takes for one block to run several of a kernel's programs, one after another."""
 
-from lowtune.lowering.analysis.accesses import OPAQUE, find_accesses, may_overlap
+from lowtune.lowering.analysis.accesses import find_accesses, may_overlap
 from lowtune.lowering.analysis.dataflow import ATOMICS, SIGNALS, inner_loops
-from lowtune.lowering.analysis.hazards import pipelining_hazard, reordering_hazard
+from lowtune.lowering.analysis.hazards import has_impure_code, pipelining_hazard, reordering_hazard
 from lowtune.lowering.ir import Op
 from lowtune.lowering.site import Site
 
@@ -23,7 +23,7 @@ def looping_hazard(site: Site) -> str | None:
         return "its programs are dealt to clusters"
     if options.get("launch_pdl") or any("grid_dependency" in op.name for op in module.root.walk()):
         return "its programs signal the kernels before and after it"
-    if module.find("tt.print") or any("pure = false" in op.text for op in module.find(*OPAQUE)):
+    if module.find("tt.print") or has_impure_code(site):
         return "a print, or inline code with side effects, may tell blocks apart"
     if any(not op.is_inside(module.kernel) for op in module.find(*GRID_READS)):
         return "a `noinline` callee reads the grid"

@@ -2,9 +2,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lowtune.lowering.analysis.accesses import find_accesses, may_overlap
+from lowtune.lowering.analysis.accesses import find_accesses
 from lowtune.lowering.analysis.dataflow import innermost_loops, numbered_loops
-from lowtune.lowering.analysis.hazards import is_flattened, pipelining_hazard
+from lowtune.lowering.analysis.hazards import is_flattened, pipelining_hazard, shares_written_storage
 from lowtune.lowering.analysis.symbolic import Symbolic
 from lowtune.lowering.analysis.tails import Settled, longest_tail, settled_comparisons
 from lowtune.lowering.errors import KnobRefused
@@ -75,11 +75,9 @@ def _hazard(site: Site, loop: Op) -> str | None:
         return "the author has Triton flatten or specialise the loop"
     if site.options["num_ctas"] > 1:
         return "Triton spreads only a single dot over a cluster"
-    accesses = find_accesses(site)
-    for own in (access for access in accesses if access.op.is_inside(loop)):
-        for other in accesses:
-            if other is not own and (own.writes or other.writes) and may_overlap(site, own, other):
-                return f"the tail may get another layout, and the kernel touches written storage of {own.label} twice"
+    for own in find_accesses(site):
+        if own.op.is_inside(loop) and shares_written_storage(site, own):
+            return f"the tail may get another layout, and the kernel touches written storage of {own.label} twice"
     if around and (hazard := pipelining_hazard(site, around[-1])):
         return f"with both parts folded away Triton may pipeline the loop around them, where {hazard}"
     return None

@@ -69,9 +69,9 @@ class Guide:
     def propose(self) -> Point | None:
         """None leaves the choice to chance."""
         for idea, move in self._ideas():
-            point = (
-                None if self._key(idea) in self._proposed else self._repairer.repaired(idea, move[0] if move else None)
-            )
+            if self._key(idea) in self._proposed:
+                continue
+            point = self._repairer.repaired(idea, move[0] if move else None)
             if point is not None and self._key(point) not in self._proposed:
                 self._note(point, move)
                 return point

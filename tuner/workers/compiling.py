@@ -67,34 +67,26 @@ def tiling_job(job: Job) -> Tiling:
 
 
 def compile_job(job: Job) -> Binary:
-    kernel = job.load()
-    compiled = lower(kernel, job.target, job.knobs, job.facts)
+    compiled, site = _lowered(job)
     resources = find_resources(compiled, job.target)
-    site = site_of(compiled, kernel, job.target, job.facts)
     return Binary(resources, estimated_cost(resources, site), unproven_pipelines(site))
 
 
 def build_job(job: Job) -> Binary:
     """For a binary that will be timed. It gets no estimate, since disassembling takes longer than compiling."""
-    kernel = job.load()
-    compiled = lower(kernel, job.target, job.knobs, job.facts)
+    compiled, site = _lowered(job)
     resources = find_resources(compiled, job.target, with_instructions=False)
-    site = site_of(compiled, kernel, job.target, job.facts)
     return Binary(resources, math.nan, unproven_pipelines(site), cache_folder(compiled))
 
 
 def features_job(job: Job, with_instructions: bool) -> tuple[Resources, float]:
     """What the estimate reads, for a recording."""
-    kernel = job.load()
-    compiled = lower(kernel, job.target, job.knobs, job.facts)
-    site = site_of(compiled, kernel, job.target, job.facts)
+    compiled, site = _lowered(job)
     return find_resources(compiled, job.target, with_instructions), loop_iterations(site)
 
 
 def explain_job(job: Job) -> Explanation:
-    kernel = job.load()
-    compiled = lower(kernel, job.target, job.knobs, job.facts)
-    site = site_of(compiled, kernel, job.target, job.facts)
+    compiled, site = _lowered(job)
     return explain(compiled, site, job.knobs)
 
 
@@ -124,6 +116,12 @@ def work_job(job: Job, values: "LaunchValues") -> "Work":
 def emit_job(job: Job, stage: str) -> str:
     compiled = lower(job.load(), job.target, job.knobs, job.facts)
     return assembly(compiled, job.target) if stage == "asm" else str(compiled.asm[stage])
+
+
+def _lowered(job: Job) -> tuple[Any, Site]:
+    kernel = job.load()
+    compiled = lower(kernel, job.target, job.knobs, job.facts)
+    return compiled, site_of(compiled, kernel, job.target, job.facts)
 
 
 @functools.lru_cache(maxsize=2)
