@@ -1,5 +1,6 @@
 """Static facts about a binary: registers, spills, shared memory, occupancy and instructions."""
 
+import functools
 import hashlib
 import re
 import subprocess
@@ -114,6 +115,8 @@ def _number(label: str, listing: str) -> int:
     return max(map(int, re.findall(label + r"\s*(\d+)", listing)))
 
 
+# Disassembling takes most of a second, and a report asks twice.
+@functools.lru_cache(maxsize=1)
 def _dump(cubin: bytes, *flags: str) -> str:
     tools = triton.knobs.nvidia
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
