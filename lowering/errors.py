@@ -11,3 +11,7 @@ class InputError(LowtuneError):
 
 class KnobRefused(LowtuneError):
     """A knob does not apply to this kernel, or is not safe on it; the message is the reason."""
+
+
+class TooLarge(LowtuneError):
+    """A compilation was given up, since its binary would not fit on the GPU."""

@@ -6,6 +6,7 @@ is patched and no hook is set, so other threads and later compilations see stock
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import hashlib
@@ -28,7 +29,7 @@ from triton.runtime import cache, jit
 from triton.tools import LinearLayout
 
 from lowtune.lowering.descriptors import Filler
-from lowtune.lowering.errors import LowtuneError
+from lowtune.lowering.errors import LowtuneError, TooLarge
 from lowtune.lowering.ir import Module
 from lowtune.lowering.ir_types import TensorType, tensor_types
 from lowtune.lowering.pipeline import END, MOST_PROGRAMS, Pipeline, Rewrite
@@ -107,14 +108,19 @@ def stock_ttir(specialization: Specialization, target: Target) -> Module:
     return Module(str(stages["ttir"](module, {})))
 
 
-def compile_kernel(specialization: Specialization, target: Target, plan: Planner | None, key: str) -> Any:
+def compile_kernel(
+    specialization: Specialization, target: Target, plan: Planner | None, key: str, must_fit: bool = False
+) -> Any:
     """Triton's `CompiledKernel`. `key` must differ wherever the plan might: it enters the disk cache's key."""
     source = _source(specialization)
-    build = compiler.compile
+    backend = compiler.make_backend(gpu_target(target))
+    if must_fit:
+        backend.make_llir = functools.partial(_llir_if_it_fits, backend.make_llir, target)
     if plan is not None:
         salted = hashlib.sha256((source.hash() + key).encode()).hexdigest()
         source.hash = lambda: salted
-        build = _with_globals(build, make_backend=lambda gpu: _steered_backend(gpu, plan))
+        _steer_backend(backend, plan)
+    build = _with_globals(compiler.compile, make_backend=lambda _: backend)
     compiled = build(source, target=gpu_target(target), options=dict(specialization.options))
     if hasattr(compiled.metadata, "lowtune_blocks"):
         compiled.__class__ = _PersistentKernel
@@ -397,8 +403,33 @@ def _edited(module: object, edits: list[Callable[[str], str]]) -> str:
     return functools.reduce(lambda text, edit: edit(text), edits, str(module))
 
 
-def _steered_backend(gpu: Any, plan: Planner) -> Any:
-    backend = compiler.make_backend(gpu)
+class _Allocated(Exception):
+    """Ends a trial run of `make_llir`."""
+
+
+def _llir_if_it_fits(make_llir: Any, target: Target, module: Any, *rest: Any) -> Any:
+    """Runs Triton's passes as far as its allocator, on a copy. Most of a large tile's time comes after that."""
+    if "ttg.local_alloc" not in (text := str(module)):
+        return make_llir(module, *rest)
+    twin, function = _parse(text, module.context), getattr(make_llir, "__func__", make_llir)
+    vendor = function.__globals__[target.vendor]
+    name = "add_allocate_shared_memory" + "_nv" * (target.vendor == "nvidia")
+
+    def allocate(manager: Any, *options: Any) -> None:
+        getattr(vendor.passes.ttgpuir, name)(manager, *options)
+        manager.run(twin, "allocate")
+        raise _Allocated
+
+    stopping = _Overlay(vendor.passes, ttgpuir=_Overlay(vendor.passes.ttgpuir, **{name: allocate}))
+    owner = [make_llir.__self__] if function is not make_llir else []
+    with contextlib.suppress(_Allocated):
+        _with_globals(function, **{target.vendor: _Overlay(vendor, passes=stopping)})(*owner, twin, *rest)
+    if (needed := twin.get_int_attr("ttg.shared")) > target.shared_per_program:
+        raise TooLarge(f"needs {needed} bytes of shared memory, and a program may have {target.shared_per_program}")
+    return make_llir(module, *rest)
+
+
+def _steer_backend(backend: Any, plan: Planner) -> None:
     make_ttir, make_ttgir, make_llir = backend.make_ttir, backend.make_ttgir, backend.make_llir
     pipeline = Pipeline()
 
@@ -434,7 +465,6 @@ def _steered_backend(gpu: Any, plan: Planner) -> Any:
 
     backend.make_ttir, backend.make_ttgir, backend.make_llir = steered_ttir, steered_ttgir, steered_llir
     backend.make_cubin = steered_cubin
-    return backend
 
 
 class _Overlay:

@@ -44,11 +44,13 @@ def lower(
     knobs: Mapping[str, KnobValue],
     facts: LaunchFacts,
     only_cached: bool = False,
+    must_fit: bool = False,
 ) -> Any:
     """Compiles through Triton's own pipeline, and returns its `CompiledKernel`.
 
     Raises `KnobRefused` where a knob is not safe on this very specialization. With `only_cached`, raises `NotCached`
-    before any knob's rewrite runs.
+    before any knob's rewrite runs. With `must_fit`, raises `TooLarge` as soon as its tiles are known to overflow
+    shared memory.
     """
     steered = {name: value for name, value in sorted(knobs.items()) if value != AUTO and find_knob(name)}
 
@@ -65,7 +67,7 @@ def lower(
 
     key = repr((steered, facts, target, lowering_digest(), custom_digests(steered)))
     try:
-        return internals.compile_kernel(kernel, target, plan if steered else None, key)
+        return internals.compile_kernel(kernel, target, plan if steered else None, key, must_fit)
     except PTXASError as error:
         if needed := re.search(r"register target of (\d+)", str(error)):
             raise KnobRefused(f"maxnreg is too low: one instruction alone needs {needed[1]} registers") from None

@@ -1,18 +1,21 @@
 """With no knob set, lowtune's pipeline is Triton's."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import triton
 from triton.compiler import ASTSource
 
 from lowtune.lowering import internals
+from lowtune.lowering.errors import TooLarge
 from lowtune.lowering.ir import Module
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.pipeline import Pipeline, Rewrite
 from lowtune.lowering.targets import TARGETS
+from lowtune.workers.compiling import build_job
 from support import kernels
-from support.compiling import ARCHES, compiled
+from support.compiling import ARCHES, compiled, job_of
 
 ALL_AUTO = {name: "auto" for name, knob in KNOBS.items() if not knob.is_option}
 
@@ -86,3 +89,20 @@ def test_the_view_prints_what_it_read_and_knows_source_lines(stage):
     (store,) = module.find("tt.store")
     line = kernels.product.raw_src[module.source_line(store) - kernels.product.starting_line_number]
     assert "tl.store" in line
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+@pytest.mark.parametrize("knobs", [{}, {"program_order": "reversed"}])
+def test_only_what_overflows_shared_memory_is_given_up_early(arch, knobs, tmp_path, monkeypatch):
+    def build(stages, must_fit):
+        monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / str(must_fit)))
+        job = job_of(kernels.product_launch(), arch, num_stages=stages, **knobs)
+        return build_job(
+            replace(job, must_fit=must_fit, target=replace(job.target, shared_per_program=20_000))
+        ).resources
+
+    assert build(2, True) == build(2, False)
+    whole = build(5, False)
+    assert (whole.programs_per_unit, whole.limited_by) == (0, "shared memory")
+    with pytest.raises(TooLarge, match=f"needs {whole.shared_bytes} bytes"):
+        build(5, True)

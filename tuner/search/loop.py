@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lowtune.device.faults import Fault
 from lowtune.launch.settings import Settings
@@ -123,7 +123,7 @@ class Search:
                 self._is_exhausted = True
                 return
             try:
-                job = self._subject.job(proposal.changes)
+                job = replace(self._subject.job(proposal.changes), must_fit=True)
             except Exception as error:
                 # The user's grid, heuristics or hooks have no answer for these values.
                 self._record(proposal, "refused", message=f"{type(error).__name__}: {error}")
@@ -154,7 +154,7 @@ class Search:
             outcome = as_crash(outcome)
         if isinstance(outcome, Failure):
             raise_if_disk_is_full(outcome)
-            statuses: dict[str, Status] = {"refused": "refused", "timeout": "compile_timeout"}
+            statuses: dict[str, Status] = {"refused": "refused", "too_large": "too_large", "timeout": "compile_timeout"}
             self._record(proposal, statuses.get(outcome.kind, "compile_error"), message=outcome.message)
         elif lines := newly_unsafe(outcome, self._baseline, self._subject):
             message = f"Triton would pipeline the loop at line {lines[0]}, where a load may read an earlier store"

@@ -36,6 +36,7 @@ class Job:
     facts: LaunchFacts
     environment: dict[str, str]
     import_path: list[str]
+    must_fit: bool = False
 
     def load(self) -> Specialization:
         adopt_environment(self.environment)
@@ -94,9 +95,7 @@ def anatomy_job(job: Job, with_findings: bool = True) -> "Anatomy":
     """`with_findings=False` keeps out of Triton's layout algebra: for a second try, should that crash the worker."""
     from lowtune.workers.anatomy import anatomy_of
 
-    kernel = job.load()
-    compiled = lower(kernel, job.target, job.knobs, job.facts)
-    return anatomy_of(kernel, compiled, site_of(compiled, kernel, job.target, job.facts), job.knobs, with_findings)
+    return anatomy_of(job.load(), *_lowered(job), job.knobs, with_findings)
 
 
 def work_job(job: Job, values: "LaunchValues") -> "Work":
@@ -120,7 +119,7 @@ def emit_job(job: Job, stage: str) -> str:
 
 def _lowered(job: Job) -> tuple[Any, Site]:
     kernel = job.load()
-    compiled = lower(kernel, job.target, job.knobs, job.facts)
+    compiled = lower(kernel, job.target, job.knobs, job.facts, must_fit=job.must_fit)
     return compiled, site_of(compiled, kernel, job.target, job.facts)
 
 

@@ -27,7 +27,7 @@ MAX_LOSSES = 3
 @dataclass(frozen=True)
 class Failure:
     # A worker is "lost" during a call, and "absent" if it had gone before it.
-    kind: Literal["refused", "error", "crash", "timeout", "lost", "absent"]
+    kind: Literal["refused", "too_large", "error", "crash", "timeout", "lost", "absent"]
     message: str
 
 

@@ -8,7 +8,7 @@ import signal
 import sys
 from multiprocessing.connection import Connection
 
-from lowtune.lowering.errors import KnobRefused, LowtuneError
+from lowtune.lowering.errors import KnobRefused, LowtuneError, TooLarge
 from lowtune.workers.process import Failure
 
 PR_SET_PDEATHSIG = 1
@@ -22,8 +22,12 @@ def serve(connection: Connection) -> None:
             return
         try:
             value = function(*args)
+        except KnobRefused as error:
+            value = Failure("refused", str(error))
+        except TooLarge as error:
+            value = Failure("too_large", str(error))
         except Exception as error:
-            value = Failure("refused" if isinstance(error, KnobRefused) else "error", _message(error))
+            value = Failure("error", _message(error))
         connection.send(value)
 
 
