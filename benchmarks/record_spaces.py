@@ -22,8 +22,9 @@ from lowtune.profiles.recording import SUFFIX, Recording, Row
 from lowtune.profiles.records import Plain
 from lowtune.search.device import Device
 from lowtune.search.loop import rejection
-from lowtune.search.space import Wishes, build_space
+from lowtune.search.space import build_space
 from lowtune.search.subject import Subject
+from lowtune.search.wishes import Wishes
 from lowtune.workers.compiling import features_job
 from lowtune.workers.crew import Crew
 from lowtune.workers.process import Failure, Worker, finished

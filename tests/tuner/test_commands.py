@@ -112,3 +112,20 @@ def test_bad_input_gets_one_message_and_exit_code_2(home, words, message):
     assert done.stdout == ""
     assert done.stderr.count("lowtune: error: ") == 1
     assert message in done.stderr.splitlines()[-1]
+
+
+def test_the_program_does_not_wait_for_lowtunes_own_torch(home):
+    watcher = """
+import sys
+@sys.addaudithook
+def watch(event, details):
+    if event == "subprocess.Popen" and "silent.py" in details[1]:
+        print("torch" in sys.modules)
+from lowtune.__main__ import run
+run()
+"""
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", watcher, "tune", "silent.py"], cwd=home, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (2, "False\n")
+    assert "launched no Triton kernel" in done.stderr

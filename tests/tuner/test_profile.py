@@ -55,7 +55,7 @@ def profile(home, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def on_gpu(arch, sets=(), presets=None, as_json=True):
-        monkeypatch.setattr(request, "current_gpu", lambda: Gpu("Scripted GPU", arch))
+        monkeypatch.setattr("lowtune.launch.gpu.current_gpu", lambda: Gpu("Scripted GPU", arch))
         profiling.profile(request.Request.parse([str(home / "saved")], None, None, sets), presets, as_json)
         out = capsys.readouterr().out
         return json.loads(out)[0] if as_json else out

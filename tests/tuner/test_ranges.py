@@ -64,7 +64,7 @@ def home(tmp_path_factory):
         manifest = folder / each["folder"] / "capture.json"
         manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"has_real_values": True}))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(request, "current_gpu", lambda: Gpu("Scripted GPU", "sm90"))
+        patch.setattr("lowtune.launch.gpu.current_gpu", lambda: Gpu("Scripted GPU", "sm90"))
         patch.setattr(tuning, "Device", Scripted)
         patch.setattr("lowtune.workers.crew.Crew.start", lambda *_, **__: None)
         sets = [f"{name}=auto" for name in KNOBS if name != "num_warps"]

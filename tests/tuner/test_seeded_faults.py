@@ -6,7 +6,7 @@ import pytest
 from programs import seeded
 
 from lowtune.capture.store import find_captures
-from lowtune.device.tolerance import Strictness
+from lowtune.device.strictness import Strictness
 from lowtune.launch.gpu import current_gpu
 from lowtune.lowering.targets import find_target
 from lowtune.search.device import Device

@@ -17,8 +17,9 @@ from lowtune.profiles.roofline import roofline
 from lowtune.reports import wording
 from lowtune.search import limit, tuning
 from lowtune.search.config import load_config
-from lowtune.search.space import Wishes, build_space
+from lowtune.search.space import build_space
 from lowtune.search.subject import Subject
+from lowtune.search.wishes import Wishes
 from lowtune.workers.crew import Crew
 from support.cli import PROGRAMS, lowtune
 

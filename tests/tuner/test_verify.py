@@ -35,7 +35,7 @@ def verify(tmp_path, monkeypatch):
     lowtune("capture", "--out", "saved", PROGRAMS / "faulty.py", cwd=tmp_path)
     lowtune("tune", "--trials", 1, "saved", cwd=tmp_path)
     (path,) = tmp_path.glob("lowtune-out/*.yaml")
-    monkeypatch.setattr(request, "current_gpu", lambda: Gpu("Scripted GPU", "sm90"))
+    monkeypatch.setattr("lowtune.launch.gpu.current_gpu", lambda: Gpu("Scripted GPU", "sm90"))
     monkeypatch.setattr(tuning, "Device", TwiceAsFast)
 
     def with_knobs(knobs, **match):

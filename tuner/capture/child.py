@@ -20,50 +20,60 @@ POLL_SECONDS = 0.05
 GRACE_SECONDS = 10
 
 
-def run_program(command: Sequence[str], environment: dict[str, str], has_enough: Callable[[], bool]) -> str | None:
-    """Runs it to its end, or stops it once `has_enough`. Gives the reason if it failed."""
-    prctl, workers = ctypes.CDLL(None).prctl, psutil.Process().children()
-    # The program's orphans become our children, and so can still be told from other processes.
-    prctl(PR_SET_CHILD_SUBREAPER, 1)
-    try:
-        process = subprocess.Popen(
-            command,
-            env=environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            # Nobody would read the captures of a program that outlived us.
-            preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGTERM),
+class Child:
+    def __init__(self, command: Sequence[str], environment: dict[str, str]) -> None:
+        self.command, self._last_line = command, ""
+        self._prctl, self._workers = ctypes.CDLL(None).prctl, psutil.Process().children()
+        # The program's orphans become our children, and so can still be told from other processes.
+        self._prctl(PR_SET_CHILD_SUBREAPER, 1)
+        try:
+            self._process = subprocess.Popen(
+                command,
+                env=environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                # Nobody would read the captures of a program that outlived us.
+                preexec_fn=lambda: self._prctl(PR_SET_PDEATHSIG, signal.SIGTERM),
+            )
+        except OSError as error:
+            raise InputError(f"cannot run '{command[0]}': {error.strerror}") from None
+        self._reader, self._is_closed = threading.Thread(target=self._relay, daemon=True), False
+        self._reader.start()
+
+    def wait(self, has_enough: Callable[[], bool]) -> str | None:
+        """Lets it run to its end, or stops it once `has_enough`. Gives the reason if it failed."""
+        with contextlib.closing(self):
+            while self._is_running:
+                if has_enough():
+                    return None
+                self._reader.join(POLL_SECONDS)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._process.wait(POLL_SECONDS)
+        if (code := self._process.returncode) == 0:
+            return None
+        return f"`{shlex.join(self.command)}` failed with exit code {code}" + (
+            self._last_line and f": {self._last_line}"
         )
-    except OSError as error:
-        raise InputError(f"cannot run '{command[0]}': {error.strerror}") from None
-    last_line = ""
 
-    def relay() -> None:
-        nonlocal last_line
-        for line in process.stdout or ():
+    def close(self) -> None:
+        """Stops whatever is left of it."""
+        if not self._is_closed and self._is_running:
+            _stop([child for child in psutil.Process().children() if child not in self._workers])
+            self._process.poll()
+        self._is_closed = True
+        self._prctl(PR_SET_CHILD_SUBREAPER, 0)
+
+    @property
+    def _is_running(self) -> bool:
+        # The output ends only when the program's background children have ended too.
+        return self._reader.is_alive() or self._process.poll() is None
+
+    def _relay(self) -> None:
+        for line in self._process.stdout or ():
             sys.stderr.write(line)
-            last_line = line.strip() or last_line
-
-    # The output ends only when the program's background children have ended too.
-    reader = threading.Thread(target=relay, daemon=True)
-    reader.start()
-    try:
-        while reader.is_alive() or process.poll() is None:
-            if has_enough():
-                return None
-            reader.join(POLL_SECONDS)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(POLL_SECONDS)
-    finally:
-        if reader.is_alive() or process.poll() is None:
-            _stop([child for child in psutil.Process().children() if child not in workers])
-            process.poll()
-        prctl(PR_SET_CHILD_SUBREAPER, 0)
-    if process.returncode == 0:
-        return None
-    return f"`{shlex.join(command)}` failed with exit code {process.returncode}" + (last_line and f": {last_line}")
+            self._last_line = line.strip() or self._last_line
 
 
 def _stop(children: list[psutil.Process]) -> None:

@@ -1,4 +1,4 @@
-"""Runs the user's program with the recorder inside it."""
+"""Waits for the user's program, and collects what the recorder saved."""
 
 import contextlib
 import json
@@ -6,47 +6,28 @@ import shlex
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lowtune.capture.child import run_program
 from lowtune.capture.extent import Extent
-from lowtune.capture.limits import disk_reserve
-from lowtune.capture.recorder import EVENTS, TOO_MANY, is_wanted
+from lowtune.capture.recorder import TOO_MANY, is_wanted
 from lowtune.capture.store import MANIFEST, USAGE, Capture, find_captures
 from lowtune.capture.usage import read_usage
+from lowtune.capture.watched import EVENTS, Watched
 from lowtune.files import unknown, write_atomically
 from lowtune.lowering.errors import InputError
-from lowtune.lowering.targets import Target
-from lowtune.scratch import scratch_folder
-from lowtune.startup import environment_for
 
 
-def capture_program(
-    command: Sequence[str],
-    out: Path,
-    patterns: Sequence[str],
-    target: Target,
-    warn: Callable[[str], None],
-    extent: Extent | None = None,
-) -> list[Capture]:
-    """Saves the program's launches under `out`, in place of older captures of the same launches."""
-    extent = extent or Extent()
-    out.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(out) as scratch:
-        folder = scratch.resolve()
-        (folder / EVENTS).touch()
-        task = {"folder": str(folder), "patterns": patterns, "target": target.arch, "skip": extent.skip}
-        environment = environment_for(capture={**task, "disk_reserve": disk_reserve(folder)})
-        # The interpreter would hide every launch.
-        environment.pop("TRITON_INTERPRET", None)
-        try:
-            failure = run_program(command, environment, _has_enough(folder, extent))
-        finally:
-            # What was captured before Ctrl-C stays, too.
-            captures = _move(find_captures(folder)[: extent.stop_after], folder, out)
-        events = _read_events(folder)
+def collect(program: Watched, warn: Callable[[str], None]) -> list[Capture]:
+    """The launches take the place of older captures of the same launches."""
+    command, folder, patterns, extent = program.child.command, program.folder, program.patterns, program.extent
+    try:
+        failure = program.child.wait(_has_enough(folder, extent))
+    finally:
+        # What was captured before Ctrl-C stays, too.
+        captures = _move(find_captures(folder)[: extent.stop_after], folder, program.out)
+    events = _read_events(folder)
     refusals = _refusals(events, {capture.folder.name for capture in captures})
     if captures:
         for (kernel, reason), count in refusals.items():

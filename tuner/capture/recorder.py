@@ -25,6 +25,7 @@ from lowtune.capture.clock import Clock
 from lowtune.capture.graphs import Graphs, is_recording_here
 from lowtune.capture.snapshot import Snapshot
 from lowtune.capture.usage import Ledger
+from lowtune.capture.watched import EVENTS
 from lowtune.files import file_stem
 from lowtune.launch import compiled_graphs
 from lowtune.launch.arguments import tensors
@@ -44,7 +45,6 @@ OVERTAKING = 2
 SAMPLES = 16
 # How long a process waits for a time that it may have no later chance to read.
 WAIT_SECONDS = 0.5
-EVENTS = "events.jsonl"
 IN_GRAPH = "it was launched only while a graph was being recorded, when nothing may be copied"
 TOO_MANY = f"only the {LAUNCHES_PER_KERNEL} distinct launches that took most time are kept"
 PRECOMPILED = "it was launched as a binary, as after `warmup` or by torch.compile, which no preset can reach"

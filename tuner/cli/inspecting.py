@@ -5,6 +5,7 @@ from typing import Any
 
 from lowtune.cli.output import print_json, print_rows, warn
 from lowtune.cli.request import Request, output_folder
+from lowtune.cli.sources import captures_of
 from lowtune.cli.subjects import prepare
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.reports import wording
@@ -17,7 +18,7 @@ from lowtune.workers.crew import Crew
 def capture(request: Request, out: Path, as_json: bool) -> None:
     if request.command is None:
         raise InputError(f"{request.source[0]} is a folder; `capture` takes a .py file or `-- command`")
-    captures = request.captures(output_folder(out))
+    captures = captures_of(request, output_folder(out))
     if as_json:
         described = [{"kernel": each.manifest.kernel, "folder": str(each.folder)} for each in captures]
         print_json([fields | each.usage.model_dump() for fields, each in zip(described, captures, strict=True)])
@@ -31,7 +32,7 @@ def knobs(request: Request, as_json: bool) -> None:
     launches = []
     with Crew(1) as crew, scratch_folder() as scratch:
         crew.start(with_device=False)
-        for each, prepared in prepare(request, request.captures(scratch), crew):
+        for each, prepared in prepare(request, captures_of(request, scratch), crew):
             if isinstance(prepared, str):
                 warn(f"{each.manifest.kernel}: {prepared}")
             else:

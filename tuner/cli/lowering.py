@@ -7,6 +7,7 @@ from typing import Any
 from lowtune.cli.explanation import explanation_text
 from lowtune.cli.output import print_json, warn
 from lowtune.cli.request import Request
+from lowtune.cli.sources import captures_of
 from lowtune.cli.subjects import prepare
 from lowtune.files import unknown
 from lowtune.launch.settings import Settings, show
@@ -27,7 +28,7 @@ def lower(request: Request, emit: str | None, as_json: bool) -> None:
     launches = []
     with Crew(1) as crew, scratch_folder() as scratch:
         crew.start(with_device=False)
-        for capture, prepared in prepare(request, request.captures(scratch), crew):
+        for capture, prepared in prepare(request, captures_of(request, scratch), crew):
             if isinstance(prepared, str):
                 raise LowtuneError(f"{capture.manifest.kernel}: {prepared}")
             subject, space = prepared

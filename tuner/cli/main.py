@@ -65,7 +65,7 @@ def tune(
     check = {"exact": exact or None, "rtol": rtol, "atol": atol, "reference": reference}
     budget = {"trials": trials, "time": time, "launches": launches, "total_time": total_time, "devices": devices}
     aims = {"constraints": constraints, "objective": objective, "profile": profile or None}
-    asked = request.Request.parse(source, kernel, target, sets, space, config, extent, **budget, **check, **aims)
+    asked = request.Request.draft(source, kernel, target, sets, space, config, extent, **budget, **check, **aims)
     raise typer.Exit(tuning.tune(asked, out, as_json, ray))
 
 

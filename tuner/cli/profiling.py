@@ -8,6 +8,7 @@ from typing import Any
 from lowtune.cli.output import print_json, warn
 from lowtune.cli.profile_table import card_line, counter_rows, print_columns, work_line
 from lowtune.cli.request import Request
+from lowtune.cli.sources import captures_of
 from lowtune.cli.subjects import prepare
 from lowtune.cli.tuned import default_presets, matching_entry, tuned_changes
 from lowtune.launch.settings import Settings, show
@@ -97,7 +98,7 @@ def profile(request: Request, presets_path: Path | None, as_json: bool) -> None:
     profiles = []
     with Crew(1) as crew, scratch_folder() as scratch:
         crew.start(with_device=request.gpu is not None)
-        for capture, prepared in prepare(request, request.captures(scratch), crew):
+        for capture, prepared in prepare(request, captures_of(request, scratch), crew):
             if isinstance(prepared, str):
                 warn(f"{capture.manifest.kernel}: {prepared}")
                 continue

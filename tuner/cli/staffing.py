@@ -7,7 +7,6 @@ from lowtune.cli.output import warn
 from lowtune.cli.request import Request
 from lowtune.lowering.errors import InputError
 from lowtune.workers.crew import Crew
-from lowtune.workers.gpus import chosen_gpus, common_model
 
 
 @contextlib.contextmanager
@@ -22,6 +21,8 @@ def staffed(request: Request, ray: str | None) -> Iterator[tuple[Crew, Request]]
         with Crew(1) as crew, hired(crew, ray, config.workers, warn) as gpu:
             yield crew, request.on(gpu) if gpu else request
     elif config.devices is not None:
+        from lowtune.workers.gpus import chosen_gpus, common_model
+
         masks = chosen_gpus(config.devices)
         with Crew(config.workers, [*masks.values()]) as crew:
             crew.start(with_device=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from lowtune.capture.store import Capture
 from lowtune.cli.output import warn
 from lowtune.cli.request import Request
-from lowtune.device.reference import ReferenceFile
+from lowtune.device.reference_file import ReferenceFile
 from lowtune.files import unknown
 from lowtune.launch.settings import show
 from lowtune.lowering.errors import InputError, LowtuneError

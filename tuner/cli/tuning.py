@@ -1,20 +1,13 @@
-"""`lowtune tune`."""
+"""`lowtune tune`. Importing torch takes seconds, so the program and the workers are started before that."""
 
-import time
-from collections.abc import Sequence
 from pathlib import Path
 
-from lowtune.capture.store import Capture
 from lowtune.cli.request import Request, output_folder
-from lowtune.cli.session import Session
 from lowtune.cli.staffing import staffed
-from lowtune.cli.subjects import prepare
 from lowtune.scratch import scratch_folder
-from lowtune.search.checkpoint import with_earlier_pick
-from lowtune.search.tuning import Tuner
 
-# How many launches are tuned if the user neither names kernels nor sets a budget.
-DEFAULT_LAUNCHES = 50
+# NVIDIA's, AMD's and WSL's. They are only a hint, since a device worker also starts when it is first needed.
+DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 
 
 def tune(request: Request, out: Path, as_json: bool, ray: str | None = None) -> int:
@@ -23,30 +16,11 @@ def tune(request: Request, out: Path, as_json: bool, ray: str | None = None) -> 
         staffed(request, ray) as (crew, request),
         scratch_folder(output_folder(out)) as scratch,
     ):
-        crew.start(with_device=request.gpu is not None)
-        captures = _by_importance(request.captures(scratch))
-        if request.command is not None:
-            captures = [with_earlier_pick(out, capture) for capture in captures]
-        launches, started, tuned = prepare(request, captures, crew), time.monotonic(), 0
-        session = Session(request, out, len(captures))
-        tuner = Tuner(crew, request.config, request.target, request.gpu)
-        for capture in captures:
-            if tuned and (limit := _limit_reached(request, tuned, time.monotonic() - started)):
-                session.leave(tuner, capture, limit)
-            else:
-                tuned += session.tune(tuner, *next(launches)).verdict != "not tuned"
-        session.merge_ranges()
+        crew.start(with_device=any(Path(file).exists() for file in DRIVER_FILES))
+        with request.started(scratch) as program:
+            from lowtune.cli import sources, turns
+
+            request = request.placed()
+            captures = sources.awaited_captures(request, program)
+        session = turns.tune_in_turn(request, captures, crew, out)
     return session.finish(as_json)
-
-
-def _by_importance(captures: Sequence[Capture]) -> list[Capture]:
-    """By GPU time. Where nothing was timed, by the bytes that were passed in all."""
-    return sorted(captures, key=lambda each: (-(each.usage.gpu_us or 0), -each.usage.count * each.size))
-
-
-def _limit_reached(request: Request, tuned: int, seconds: float) -> str | None:
-    launches, total_time = request.config.launches, request.config.total_time
-    if total_time and seconds >= total_time:
-        return f"--total-time {total_time:g}"
-    launches = launches or (None if request.patterns or total_time else DEFAULT_LAUNCHES)
-    return f"--launches {launches}" if launches and tuned >= launches else None

@@ -7,8 +7,9 @@ from lowtune.capture.store import Capture
 from lowtune.cli.output import warn
 from lowtune.cli.request import Request, output_folder
 from lowtune.cli.session import Session
+from lowtune.cli.sources import captures_of
 from lowtune.cli.subjects import Prepared, prepare
-from lowtune.device.tolerance import Strictness
+from lowtune.device.strictness import Strictness
 from lowtune.launch.settings import Settings
 from lowtune.lowering.errors import InputError
 from lowtune.presets.fitting import fits
@@ -32,7 +33,7 @@ def verify(path: Path, request: Request, as_json: bool) -> int:
     has_failed = False
     with Crew(request.config.workers) as crew, scratch_folder(out) as scratch:
         crew.start(with_device=True)
-        captures = [capture for capture in request.captures(scratch) if _entries(presets, capture, request)]
+        captures = [capture for capture in captures_of(request, scratch) if _entries(presets, capture, request)]
         if not captures:
             raise InputError(f"no entry in {path} is for a launch of {request.typed_source} on {request.target.arch}")
         session = Session(request, out, len(captures))

@@ -14,9 +14,10 @@ from lowtune.device.buffers import Buffers
 from lowtune.device.checker import Checker, Run, Unverifiable, is_varied, other_values
 from lowtune.device.faults import Fault
 from lowtune.device.instruments import Instruments
-from lowtune.device.reference import ReferenceFile, run_reference
+from lowtune.device.reference import run_reference
+from lowtune.device.reference_file import ReferenceFile
 from lowtune.device.roles import find_roles
-from lowtune.device.tolerance import Strictness
+from lowtune.device.strictness import Strictness
 from lowtune.launch.arguments import tensors
 from lowtune.launch.call import Launch
 from lowtune.launch.settings import Settings

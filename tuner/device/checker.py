@@ -9,7 +9,8 @@ import torch
 from lowtune.device import tolerance
 from lowtune.device.buffers import Buffers
 from lowtune.device.faults import Fault, diagnose
-from lowtune.device.tolerance import Reference, Strictness, bits
+from lowtune.device.strictness import Strictness
+from lowtune.device.tolerance import Reference, bits, under_rule
 from lowtune.lowering.analysis.effects import Effects
 from lowtune.lowering.errors import LowtuneError
 from lowtune.reports.run import Finding
@@ -77,7 +78,7 @@ class Checker:
             raise Unverifiable("the kernel as shipped writes nothing but zeros or NaN, so nothing can be checked")
         strictness = strictness or Strictness()
         self._references = [
-            strictness.applied_to(reference, spread) if role.is_written else reference
+            under_rule(strictness, reference, spread) if role.is_written else reference
             for reference, spread, role in zip(self._references, spreads, roles, strict=True)
         ]
         # Only against the user's reference can the baseline be wrong, and the search go on.

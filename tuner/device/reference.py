@@ -1,43 +1,13 @@
-"""The user's own function for what a kernel should compute."""
+"""Runs the user's own function for what a kernel should compute."""
 
-import contextlib
-import functools
-import hashlib
 import inspect
-import runpy
-import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 
-from lowtune.files import unknown
 from lowtune.launch.arguments import tensors
-from lowtune.lowering.errors import InputError, LowtuneError
-
-
-@dataclass(frozen=True)
-class ReferenceFile:
-    path: Path
-    # With none, each kernel takes the function of its own name, if there is one.
-    function: str | None
-    digest: str
-
-    @classmethod
-    def parse(cls, written: str) -> Self:
-        """From `FILE.py` or `FILE.py:FUNCTION`. The file is run, so that a broken one fails at once."""
-        file, function = (written, None) if Path(written).is_file() or ":" not in written else written.rsplit(":", 1)
-        if not Path(file).is_file():
-            raise InputError(f"no such reference file: {file}; give FILE.py or FILE.py:FUNCTION")
-        found = cls(Path(file).resolve(), function, hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16])
-        if function not in (None, *(names := _functions(found.path))):
-            raise InputError(f"{file}: {unknown('function', str(function), names)}")
-        return found
-
-    def function_for(self, kernel: str) -> Callable[..., Any] | None:
-        return _functions(self.path).get(self.function or kernel)
+from lowtune.lowering.errors import LowtuneError
 
 
 def run_reference(function: Callable[..., Any], arguments: Mapping[str, Any], written: frozenset[str]) -> None:
@@ -66,17 +36,3 @@ def run_reference(function: Callable[..., Any], arguments: Mapping[str, Any], wr
             raise LowtuneError(f"the reference gives {name} the shape {[*value.shape]}, not {[*output.shape]}")
         # The value may be a view of the output itself.
         output.copy_(value.reshape(output.shape).clone())
-
-
-@functools.cache
-def _functions(path: Path) -> dict[str, Callable[..., Any]]:
-    sys.path.append(str(path.parent))
-    try:
-        # Standard output may hold our JSON.
-        with contextlib.redirect_stdout(sys.stderr):
-            scope = runpy.run_path(str(path))
-    except (Exception, SystemExit) as error:
-        raise InputError(f"the reference file {path} failed: {type(error).__name__}: {error}") from None
-    return {
-        name: value for name, value in scope.items() if inspect.isroutine(value) or isinstance(value, functools.partial)
-    }

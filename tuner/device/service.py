@@ -10,8 +10,8 @@ import triton
 
 from lowtune.capture.store import Capture
 from lowtune.device.bench import Bench
-from lowtune.device.reference import ReferenceFile
-from lowtune.device.tolerance import Strictness
+from lowtune.device.reference_file import ReferenceFile
+from lowtune.device.strictness import Strictness
 from lowtune.lowering.analysis.effects import Effects
 from lowtune.lowering.environment import adopt_environment
 from lowtune.lowering.internals import hash_compiler

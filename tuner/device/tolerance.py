@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from lowtune.device.strictness import Strictness
 from lowtune.lowering.analysis.effects import Effects
 
 # Units in the last place, for the output's type, and for sums in 16 and in more bits.
@@ -74,35 +75,19 @@ class Reference:
         return max(worst, MEAN_FACTOR * total / self.written) if self.written >= BLOCK else worst
 
 
-@dataclass(frozen=True)
-class Strictness:
-    """The user's own rule, in place of ours."""
-
-    exact: bool = False
-    rtol: float | None = None
-    atol: float | None = None
-
-    def __str__(self) -> str:
-        given = [
-            f"--{name} {value:g}" for name, value in (("rtol", self.rtol), ("atol", self.atol)) if value is not None
-        ]
-        return "--exact" if self.exact else " ".join(given)
-
-    def applied_to(self, reference: Reference, spread: float) -> Reference:
-        """`spread` is the baseline's error against its own repeats."""
-        if self.exact or not reference.values.is_floating_point():
-            return replace(reference, tolerance=0.0, is_exact=True)
-        if self.atol is not None or self.rtol == 0:
-            reference = replace(reference, scales=None)
-        if self.rtol:
-            scale = reference.scale if self.atol is None else self.atol / self.rtol
-            return replace(reference, tolerance=self.rtol, scale=scale, written=0)
-        if self != Strictness():
-            return replace(reference, tolerance=self.atol or 0.0, scale=1.0, written=0, is_relative=False)
-        noise = spread * SPREAD_FACTOR
-        return (
-            replace(reference, tolerance=max(reference.tolerance, noise)) if noise <= LARGEST_TOLERANCE else reference
-        )
+def under_rule(rule: Strictness, reference: Reference, spread: float) -> Reference:
+    """`spread` is the baseline's error against its own repeats."""
+    if rule.exact or not reference.values.is_floating_point():
+        return replace(reference, tolerance=0.0, is_exact=True)
+    if rule.atol is not None or rule.rtol == 0:
+        reference = replace(reference, scales=None)
+    if rule.rtol:
+        scale = reference.scale if rule.atol is None else rule.atol / rule.rtol
+        return replace(reference, tolerance=rule.rtol, scale=scale, written=0)
+    if rule != Strictness():
+        return replace(reference, tolerance=rule.atol or 0.0, scale=1.0, written=0, is_relative=False)
+    noise = spread * SPREAD_FACTOR
+    return replace(reference, tolerance=max(reference.tolerance, noise)) if noise <= LARGEST_TOLERANCE else reference
 
 
 def misses_update(before: torch.Tensor, expected: torch.Tensor, found: torch.Tensor) -> bool:

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 
-from lowtune.device.reference import ReferenceFile
-from lowtune.device.tolerance import Strictness
+from lowtune.device.reference_file import ReferenceFile
+from lowtune.device.strictness import Strictness
 from lowtune.documents import Document, validated
 from lowtune.files import read_yaml
 from lowtune.lowering.errors import InputError

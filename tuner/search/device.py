@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from lowtune.device.reference import ReferenceFile
+from lowtune.device.reference_file import ReferenceFile
 from lowtune.device.service import Baseline, open_bench, use_bench
-from lowtune.device.tolerance import Strictness
+from lowtune.device.strictness import Strictness
 from lowtune.lowering.errors import LowtuneError
 from lowtune.search.subject import BASELINE_SECONDS, Subject
 from lowtune.workers.crew import START_SECONDS

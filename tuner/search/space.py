@@ -1,7 +1,7 @@
 """What is searched for one launch, and the reason for each thing that is not."""
 
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from lowtune.launch.settings import Plain, Settings
@@ -11,17 +11,9 @@ from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_kn
 from lowtune.search.constexprs import constexpr_choices, parse_constexpr
 from lowtune.search.constraints import holds, names_in
 from lowtune.search.subject import Subject
+from lowtune.search.wishes import Wishes
 
 _ANY_CASE: dict[str, Plain] = {"true": True, "false": False, "on": "on", "off": "off", AUTO: AUTO}
-
-
-@dataclass(frozen=True)
-class Wishes:
-    """The user's `--set` and `--space`, as written. A set value is a list of one."""
-
-    values: Mapping[str, Sequence[object]] = field(default_factory=dict)
-    pinned: frozenset[str] = frozenset()
-    constraints: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,45 @@
+"""Gives the launches their turns: those that matter most first, until the budget is spent."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from lowtune.capture.store import Capture
+from lowtune.cli.request import Request
+from lowtune.cli.session import Session
+from lowtune.cli.subjects import prepare
+from lowtune.search.checkpoint import with_earlier_pick
+from lowtune.search.tuning import Tuner
+from lowtune.workers.crew import Crew
+
+# How many launches are tuned if the user neither names kernels nor sets a budget.
+DEFAULT_LAUNCHES = 50
+
+
+def tune_in_turn(request: Request, captures: Sequence[Capture], crew: Crew, out: Path) -> Session:
+    captures = _by_importance(captures)
+    if request.command is not None:
+        captures = [with_earlier_pick(out, capture) for capture in captures]
+    launches, started, tuned = prepare(request, captures, crew), time.monotonic(), 0
+    session = Session(request, out, len(captures))
+    tuner = Tuner(crew, request.config, request.target, request.gpu)
+    for capture in captures:
+        if tuned and (limit := _limit_reached(request, tuned, time.monotonic() - started)):
+            session.leave(tuner, capture, limit)
+        else:
+            tuned += session.tune(tuner, *next(launches)).verdict != "not tuned"
+    session.merge_ranges()
+    return session
+
+
+def _by_importance(captures: Sequence[Capture]) -> list[Capture]:
+    """By GPU time. Where nothing was timed, by the bytes that were passed in all."""
+    return sorted(captures, key=lambda each: (-(each.usage.gpu_us or 0), -each.usage.count * each.size))
+
+
+def _limit_reached(request: Request, tuned: int, seconds: float) -> str | None:
+    launches, total_time = request.config.launches, request.config.total_time
+    if total_time and seconds >= total_time:
+        return f"--total-time {total_time:g}"
+    launches = launches or (None if request.patterns or total_time else DEFAULT_LAUNCHES)
+    return f"--launches {launches}" if launches and tuned >= launches else None
