@@ -99,4 +99,8 @@ def _only(prepared: Prepared, entries: list[Entry]) -> Prepared:
     start = {name: space.unchanged[name] for name in names}
     points = [start, *({name: each.get(name, start[name]) for name in names} for each in settings)]
     dimensions = {name: list(dict.fromkeys(point[name] for point in points)) for name in names}
-    return subject, Space(dimensions, {}, {}, space.unchanged, seeds=points, permitted=points)
+    # What a measured entry sets was chosen once, and is not ruled out now.
+    wished = frozenset(
+        spelled(subject, name) for each in entries if each.evidence.kind == "measured" for name in each.knobs
+    )
+    return subject, Space(dimensions, {}, {}, space.unchanged, seeds=points, permitted=points, wished=wished)

@@ -11,6 +11,7 @@ from lowtune.presets import sizes
 from lowtune.presets.schema import Entry, Preset
 from lowtune.profiles.comparison import Comparison, compare
 from lowtune.search import tuning
+from lowtune.search.host_cost import SHORT_US, slows_host
 from lowtune.search.loop import newly_unsafe
 from lowtune.search.race import timed_in_alternation
 from lowtune.search.shapes import Tuned
@@ -89,6 +90,8 @@ def _fits(tuned: Tuned, candidates: list[Candidate], varying: set[str], tuner: t
         allowed = {number: each for number, each in allowed.items() if each not in failed}
         compiled = _compilable(subject, allowed, general, tuner)
         device = tuner.device_for(subject)
+        if device.baseline.time_us < SHORT_US and not slows_host(tuned.result.config):
+            compiled = [number for number in compiled if not slows_host(allowed[number])]
         passed = [number for number in compiled if device.call("recheck", allowed[number] | general) is None]
         field = [subject.settings({}), tuned.result.config, *(allowed[number] | general for number in passed)]
         times = timed_in_alternation(device, field, tuner.config, tuner.config.compile_timeout)
