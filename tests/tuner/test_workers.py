@@ -73,7 +73,8 @@ def test_the_cache_keeps_the_baseline_the_newest_binaries_and_those_under_way(tm
     cache = Cache(tmp_path)
     compile_into("baseline", 0)
     cache.spare_present()
-    compile_into("under way", 0, "kernel.ptx")
+    compile_into("under way", time.time(), "kernel.source")
+    compile_into("given up", 0, "kernel.source")
     for number in range(KEPT_BINARIES + 5):
         compile_into(str(number), number)
     cache.trim()

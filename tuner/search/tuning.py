@@ -89,7 +89,7 @@ class Tuner:
             search.history[0].status, search.history[0].cost = "too_large", None
 
         def report(history: list[Trial], seconds_left: float) -> None:
-            self.crew.cache.trim()
+            self.crew.cache.trim(config.compile_timeout)
             progress(history, seconds_left)
 
         search.run(self.crew.compilers, report)

@@ -11,6 +11,7 @@ from pathlib import Path
 # More than can be compiled and not yet measured at one time.
 KEPT_BINARIES = 128
 TRIM_SECONDS = 2
+LONGEST_COMPILE_SECONDS = 900
 # Triton writes this file last. It holds the absolute paths of a binary's other files.
 INDEX = "__grp__"
 
@@ -31,12 +32,15 @@ class Cache:
         """These may be needed at any time, as a baseline is."""
         self._spared = set(self._binaries())
 
-    def trim(self) -> None:
-        """Cheap enough to call after every trial."""
+    def trim(self, compile_seconds: float = LONGEST_COMPILE_SECONDS) -> None:
+        """Cheap enough to call after every trial. No compilation under way is older than `compile_seconds`."""
         if time.monotonic() - self._trimmed_at < TRIM_SECONDS:
             return
         self._trimmed_at = time.monotonic()
         self._remove(sorted(self._binaries(), key=lambda folder: folder.stat().st_mtime)[:-KEPT_BINARIES])
+        # A compilation that failed, or was given up, leaves its first stages behind.
+        begun = {file.parent for file in self.folder.glob("*/*.source")} - {*self._binaries(), *self._spared}
+        self._remove([folder for folder in begun if folder.stat().st_mtime < time.time() - compile_seconds])
 
     @property
     def spared(self) -> list[str]:
