@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,8 @@ def main() -> None:
     count, program = len([*itertools.product(*SPACE.values())]), Path(__file__).resolve()
     flags = [word for name, values in SPACE.items() for word in ("--space", f"{name}={','.join(map(str, values))}")]
     flags += [word for name in KNOBS if name not in SPACE for word in ("--set", f"{name}=auto")]
+    # So that the space ends the search, and no budget does.
+    flags += ["--time", "3600", "--trials", str(2 * count)]
     ours, (result,) = cold("-m", "lowtune", "tune", "--json", *flags, program, "--configs", 1)
     theirs, pick = cold(program, "--configs", count)
     arguments = tensors()
@@ -75,8 +78,9 @@ def main() -> None:
     rounds = [[1000 * triton.testing.do_bench(run, return_mode="median") for run in runs] for _ in range(ROUNDS)]
     their_us, our_us = map(statistics.median, zip(*rounds, strict=True))
     print(f"triton.autotune: {count} configurations in {theirs:.1f} s; {their_us:.1f} us with {pick}")
-    print(f"lowtune: {result['trials']} of them in {ours:.1f} s; {our_us:.1f} us with {result['config']}")
-    print(f"{theirs / ours:.1f}x sooner")
+    print(f"lowtune: {result['trials']} distinct binaries in {ours:.1f} s; {our_us:.1f} us with {result['config']}")
+    print("  ", dict(Counter(trial["status"] for trial in result["history"])))
+    print(f"{theirs / ours:.1f}x sooner, on {len(os.sched_getaffinity(0))} cores; triton.autotune compiles on one")
 
 
 if __name__ == "__main__":

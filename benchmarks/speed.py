@@ -2,7 +2,8 @@
 
 python benchmarks/speed.py [--time S] [--out DIR] [WORKLOAD ...]
 
-Both searches get the same budget. All four are then timed by Triton's do_bench, in alternation.
+Both searches get the same budget. All four are then timed by Triton's do_bench, in alternation. The table
+comes once both have ended, so name fewer workloads for a shorter run.
 """
 
 import argparse
@@ -37,12 +38,13 @@ def lowtune(*words: object) -> Any:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def limit(kernel: str, arguments: dict[str, Any], work: dict[str, Any]) -> tuple[str, Run]:
+def limit(kernel: str, arguments: dict[str, Any], roofline: dict[str, Any]) -> tuple[str, Run]:
     if kernel == "gemm":
         return "cuBLAS", functools.partial(torch.matmul, arguments["Left"], arguments["Right"], out=arguments["Out"])
     if kernel == "causal_attention":
         inputs = [arguments[name][None] for name in "QKV"]
         return "torch", functools.partial(torch.nn.functional.scaled_dot_product_attention, *inputs, is_causal=True)
+    work = roofline["work"]
     source, sink = torch.randn(2, (work["bytes_read"] + work["bytes_written"]) // 2048 * 256, device="cuda")
     return "copy", functools.partial(sink.copy_, source)
 
@@ -51,7 +53,7 @@ def timed(capture: Capture, results: list[dict[str, Any]], target: Target) -> tu
     """Microseconds as shipped, for each result's winner and for the limit; and the limit's name."""
     launch = capture.launch_on([content.cuda() for content in capture.read_storages()])
     calls = [launch.resolve(capture.manifest.shipped | each) for each in ({}, *(each["config"] for each in results))]
-    name, peer = limit(capture.manifest.kernel, calls[0].arguments, results[-1]["roofline"]["work"])
+    name, peer = limit(capture.manifest.kernel, calls[0].arguments, results[-1]["roofline"])
     runs = [*(functools.partial(Variant(call, target).run, call) for call in calls), peer]
     rounds = [
         [triton.testing.do_bench(run, warmup=ROUND_MS / 3, rep=ROUND_MS, return_mode="median") for run in runs]
@@ -94,7 +96,14 @@ def main() -> None:
                 f"{peer / best:.2f}",
             ]
             changes = ", ".join(f"`{name}={value}`" for name, value in result["changes"].items()) or result["verdict"]
-            print(f"`{result['kernel']}` {shapes[0]}", *cells, f"{result['seconds']:.0f} s", changes, sep=" | ")
+            print(
+                f"`{result['kernel']}` {shapes[0]}",
+                *cells,
+                f"{result['seconds']:.0f} s",
+                changes,
+                sep=" | ",
+                flush=True,
+            )
             if "liger_kernel" in capture.kernel.fn.__code__.co_filename:
                 gains.append((min(CAP, shipped / best), min(CAP, launch / best)))
     if gains:
