@@ -7,7 +7,11 @@ import sys
 import pytest
 import yaml
 
-from support.cli import EXAMPLES, PROGRAMS, lowtune, lowtune_json
+from lowtune import InputError
+from lowtune.cli.request import Request
+from lowtune.cli.tuning import tune
+from lowtune.launch.gpu import Gpu
+from support.cli import EXAMPLES, NO_GPU, PROGRAMS, lowtune, lowtune_json
 
 
 @pytest.fixture(scope="module")
@@ -129,3 +133,26 @@ run()
     )
     assert (done.returncode, done.stdout) == (2, "False\n")
     assert "launched no Triton kernel" in done.stderr
+
+
+def test_a_talkative_program_ends_though_nobody_reads_its_output(tmp_path):
+    (tmp_path / "main.py").write_text("for _ in range(5000): print('-' * 99)\nopen('ended', 'w')\n")
+    command = [sys.executable, "-P", "-m", "lowtune", "capture", "--out", "saved", "main.py"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as process:
+        process.stderr.close()
+        try:
+            process.wait(240)
+        finally:
+            process.kill()
+    assert (tmp_path / "ended").exists()
+
+
+def test_a_process_that_sees_no_gpu_is_told_the_machines_own_target(tmp_path, monkeypatch, capsys):
+    asking = "import torch, triton\nprint(triton.runtime.driver.active.get_current_target().arch)\n"
+    (tmp_path / "main.py").write_text(asking)
+    for name, value in NO_GPU.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("lowtune.launch.gpu.current_gpu", lambda: Gpu("Scripted GPU", "gfx942"))
+    with pytest.raises(InputError, match="launched no Triton kernel"):
+        tune(Request.draft([str(tmp_path / "main.py")], None, workers=1), tmp_path / "out", as_json=False)
+    assert "gfx942" in capsys.readouterr().err

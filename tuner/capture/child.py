@@ -72,7 +72,9 @@ class Child:
 
     def _relay(self) -> None:
         for line in self._process.stdout or ():
-            sys.stderr.write(line)
+            # Our reader may have gone, and the program would block on a full pipe.
+            with contextlib.suppress(OSError):
+                sys.stderr.write(line)
             self._last_line = line.strip() or self._last_line
 
 

@@ -25,7 +25,7 @@ from lowtune.capture.clock import Clock
 from lowtune.capture.graphs import Graphs, is_recording_here
 from lowtune.capture.snapshot import Snapshot
 from lowtune.capture.usage import Ledger
-from lowtune.capture.watched import EVENTS
+from lowtune.capture.watched import EVENTS, announced_target
 from lowtune.files import file_stem
 from lowtune.launch import compiled_graphs
 from lowtune.launch.arguments import tensors
@@ -34,7 +34,6 @@ from lowtune.launch.identity import source_hash
 from lowtune.launch.intercept import Intercepted, intercept, is_intercepted
 from lowtune.launch.match import describe
 from lowtune.lowering.errors import LowtuneError
-from lowtune.lowering.targets import Target, find_target
 from lowtune.presets.applying import suspend
 
 # A kernel whose sizes change at every step would otherwise fill the disk.
@@ -52,9 +51,9 @@ PRECOMPILED = "it was launched as a binary, as after `warmup` or by torch.compil
 _source_hash = functools.lru_cache(maxsize=1024)(source_hash)
 
 
-def record(folder: str, patterns: list[str], target: str, skip: int = 0, disk_reserve: int = 0) -> None:
+def record(folder: str, patterns: list[str], skip: int = 0, disk_reserve: int = 0) -> None:
     suspend()
-    intercept(Recorder(Path(folder), patterns, find_target(target), skip, disk_reserve))
+    intercept(Recorder(Path(folder), patterns, skip, disk_reserve))
 
 
 def is_wanted(kernel: str, patterns: Sequence[str]) -> bool:
@@ -80,16 +79,14 @@ class _Distinct:
 
 
 class Recorder:
-    def __init__(
-        self, folder: Path, patterns: Sequence[str], target: Target, skip: int = 0, disk_reserve: int = 0
-    ) -> None:
+    def __init__(self, folder: Path, patterns: Sequence[str], skip: int = 0, disk_reserve: int = 0) -> None:
         self._folder, self._patterns, self._skip, self._disk_reserve = folder, patterns, skip, disk_reserve
         self._told: set[str] = set()
         # Not `is_available`, which would keep a program that forks from using CUDA in its children.
         self._has_gpu = torch.cuda.device_count() > 0
         self._skipped_a_launch = False
         if not self._has_gpu:
-            triton.runtime.driver.set_active(AbsentDriver(target))
+            triton.runtime.driver.set_active(AbsentDriver(announced_target(folder)))
         self._clock, self._graphs = Clock(), Graphs(self._replayed)
         self._start_counting()
         os.register_at_fork(after_in_child=self._start_counting)

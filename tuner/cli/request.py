@@ -90,7 +90,7 @@ class Request:
         """The source's program, under way. Its launches are saved in `folder`."""
         if self.command is None:
             return contextlib.nullcontext()
-        return watched(self.command, folder, self.patterns, self.target, self.extent)
+        return watched(self.command, folder, self.patterns, self.extent)
 
 
 def output_folder(path: Path) -> Path:

@@ -20,6 +20,7 @@ def captures_of(request: Request, folder: Path) -> list[Capture]:
 
 def awaited_captures(request: Request, program: Watched | None) -> list[Capture]:
     if program is not None:
+        program.announce(request.target)
         return collect(program, warn)
     captures = find_captures(Path(request.source[0]))
     if not captures:
