@@ -1,5 +1,6 @@
 """Readies a loop over programs for Triton's fusion with the loop inside it."""
 
+import itertools
 import re
 
 from lowtune.lowering.analysis.affine import Evaluator
@@ -15,6 +16,10 @@ def can_fuse(site: Site, outer: Op) -> bool:
     """Whether the program is one loop over a dot, of a known length. Triton's fusion mistakes a negative length."""
     loops = inner_loops(outer)
     if len(loops) != 1 or (inner := loops[0]).name != "scf.for" or inner.parent is not outer:
+        return False
+    # Fusion puts what comes before the loop in a branch, out of which Triton cannot pass a descriptor's buffer.
+    before = itertools.takewhile(lambda op: op is not inner, outer.walk())
+    if any(op.name in ("tt.descriptor_load", "tt.descriptor_gather") for op in before):
         return False
     evaluator = Evaluator(site)
     is_fixed = evaluator.number(inner.operands[0]) is not None and (evaluator.trip_count(inner) or 0) > 1

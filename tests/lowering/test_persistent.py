@@ -124,6 +124,21 @@ def test_a_binary_for_any_grid_is_fused_too(arch):
     assert len(loops(compiled(product_launch(), arch, **settings), "ttgir")) == 1
 
 
+@triton.jit
+def against_all_keys(Q, K, Out, n):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    query, total = tl.load(Q + tl.program_id(0) * 4096 + at), tl.zeros((64, 64), tl.float32)
+    for start in range(0, n, 64):
+        total = tl.dot(query, tl.load(K + start * 64 + at), total)
+    tl.store(Out + tl.program_id(0) * 4096 + at, total)
+
+
+def test_a_tile_that_a_descriptor_loads_before_the_loop_keeps_it_from_fusing():
+    query, keys, out = (torch.zeros(rows, 64, dtype=torch.float16) for rows in (140 * 64, 256, 140 * 64))
+    launch = launch_of(against_all_keys, (140,), query, keys, out, 256)
+    assert len(loops(compiled(launch, "sm90", persistent=1, tma="on", specialize="on"), "ttgir")) == 2
+
+
 def test_the_authors_loops_keep_their_numbers():
     outer, inner = loops(compiled(product_launch(), "sm90", persistent=1, **{"loop_stages.1": 5}))
     assert (outer.loop_attribute("tt.num_stages"), inner.loop_attribute("tt.num_stages")) == (None, 5)
