@@ -50,7 +50,10 @@ class Symbolic:
 
     def is_size(self, atom: Atom) -> bool:
         """Whether it is an integer argument, which the host can read at a launch."""
-        return isinstance(atom, Value) and atom in self._site.argument_names and self.width(atom) is not None
+        if not isinstance(atom, Value) or atom not in self._site.argument_names:
+            return False
+        # The shape and strides of an author's descriptor are arguments only in the IR.
+        return ":" not in self._site.argument_names[atom] and self.width(atom) is not None
 
     def width(self, value: Value) -> int | None:
         """The bits of an integer argument, a loop's counter or an operation's result, if 32 or 64."""

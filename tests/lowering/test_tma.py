@@ -5,6 +5,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from lowtune.launch.gpu import current_gpu
 from lowtune.launch.settings import VARYING
@@ -121,6 +122,21 @@ def copy_launch(fault="", n=48, pitch=64, skip=0, in_place=False):
 )
 def test_refusals(changes, name, reason):
     assert reason in surveyed(copy_launch(**changes)).refusals[name]
+
+
+@triton.jit
+def copy_described(Source, Y, Z, n):
+    row, column = tl.program_id(0) * 32 + tl.arange(0, 32)[:, None], tl.arange(0, 64)[None, :]
+    x = Source.load([tl.program_id(0) * 32, 0])
+    tl.store(Y + row * 64 + column, x, row < Source.shape[0])
+    tl.store(Z + row * 64 + column, x, row < n)
+
+
+def test_the_shape_of_an_authors_descriptor_is_no_size():
+    x, y, z = (torch.zeros(48, 64) for _ in range(3))
+    launch = launch_of(copy_described, (2,), TensorDescriptor.from_tensor(x, [32, 64]), y, z, 48)
+    assert "tma.Y" in surveyed(launch).refusals
+    assert moved(compiled(launch, "sm90", tma="on")) == [1, 1]
 
 
 def test_scopes_and_targets():
