@@ -7,6 +7,7 @@ from lowtune.lowering.analysis.accesses import Access
 from lowtune.lowering.analysis.affine import Axis
 from lowtune.lowering.analysis.polynomials import Polynomial, constant, product_of, summed
 from lowtune.lowering.analysis.symbolic import Symbolic
+from lowtune.lowering.analysis.wraps import Wrap, unseen_wraps
 from lowtune.lowering.descriptors import ALIGNMENT, LONGEST_AXIS, LONGEST_STRIDE
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.ir import Value
@@ -42,17 +43,22 @@ class Box:
 
 
 def box_of(access: Access, site: Site, symbolic: Symbolic) -> Box:
-    """Raises `KnobRefused` unless the box has the very addresses and mask of the access, within TMA's limits."""
+    """Raises `KnobRefused` unless the box has the very addresses and mask of the access, within TMA's limits.
+
+    Only where an index wraps, and nobody sees what is loaded there, the box has zeros instead.
+    """
     shape, element = tensor_types(access.op.types)[0].shape, str(pointee(access.op.types))
     pointer = next((value for value, name in site.argument_names.items() if {name} == access.arguments), None)
-    address = symbolic.form(access.op.operands[0])
+    pointers = access.op.operands[0]
+    wraps = [*unseen_wraps(pointers, site, symbolic)] if access.reads and not symbolic.form(pointers) else []
+    address = symbolic.form_given(pointers, {wrap.index: wrap.whole for wrap in wraps})
     if pointer is None or address is None or address.factor_of(pointer).number != 1:
         raise KnobRefused("its addresses are not provably a base, plus row times pitch, plus column")
     steps = [address.factor_of(Axis(axis)) for axis in range(2)]
     inner = next((axis for axis in (1, 0) if steps[axis].number == 1), None)
     if inner is None or not all(map(symbolic.is_size, steps[1 - inner].atoms)):
         raise KnobRefused("its tile needs neighbouring elements along one axis, and one pitch along the other")
-    cuts = _cuts(access, shape, symbolic)
+    cuts = _cuts(access, wraps, shape, symbolic)
     rows, columns = (
         Side(shape[axis], steps[axis], *cuts.get(axis, (Polynomial(), None))) for axis in (1 - inner, inner)
     )
@@ -64,13 +70,15 @@ def box_of(access: Access, site: Site, symbolic: Symbolic) -> Box:
     return box
 
 
-def _cuts(access: Access, shape: tuple[int, ...], symbolic: Symbolic) -> dict[int, tuple[Polynomial, Polynomial]]:
-    """For each axis that the mask may cut short, the tile's start and the limit."""
+def _cuts(
+    access: Access, wraps: list[Wrap], shape: tuple[int, ...], symbolic: Symbolic
+) -> dict[int, tuple[Polynomial, Polynomial]]:
+    """For each axis that the mask or a wrap may cut short, the tile's start and the limit."""
     conditions = symbolic.conditions(access.mask) if access.mask else []
     unfit = KnobRefused("its mask is not provably a fixed upper bound on rows and on columns")
     if conditions is None:
         raise unfit
-    cuts = {}
+    conditions, cuts = [*conditions, *(wrap.condition for wrap in wraps)], {}
     for condition in dict.fromkeys(each for each in conditions if symbolic.bounds(each, shape)[1] >= 0):
         axes = [atom for atom in condition.atoms if isinstance(atom, Axis)]
         if len(axes) != 1 or condition.factor_of(axes[0]).number != 1 or axes[0].number in cuts:

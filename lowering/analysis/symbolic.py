@@ -3,9 +3,12 @@
 Pointers count elements. A form equals its value but for overflow, which `bounds` can rule out.
 """
 
+import copy
 import math
 import re
 from collections.abc import Mapping
+
+import numpy as np
 
 from lowtune.lowering.analysis.affine import Axis
 from lowtune.lowering.analysis.polynomials import Atom, Polynomial, constant, product_of
@@ -18,6 +21,8 @@ Bounds = tuple[int, int]
 ANY: Bounds = (-(2**63), 2**63 - 1)
 _MOVES = ("tt.broadcast", "tt.expand_dims", "tt.trans")
 _SUMS = ("tt.addptr", "arith.addi")
+# A table then takes at most 2 MiB.
+MOST_TABULATED = 2**18
 
 
 class Symbolic:
@@ -26,6 +31,7 @@ class Symbolic:
         self._site, self._is_guarded = site, is_guarded
         self._forms: dict[Value, Polynomial | None] = {}
         self._bounds: dict[Value, Bounds] = {}
+        self._tables: dict[Atom, np.ndarray | None] = {}
         # The arguments that are no facts, and that bounds took to lie from 0 to `LARGEST_SIZE`.
         self.assumed: set[Value] = set()
 
@@ -35,6 +41,12 @@ class Symbolic:
             self._forms[value] = None
             self._forms[value] = self._argument(value) if value.is_argument else self._result(value)
         return self._forms[value]
+
+    def form_given(self, value: Value, tiles: Mapping[Value, Polynomial]) -> Polynomial | None:
+        """Its form, were these tiles to have these forms."""
+        other = copy.copy(self)
+        other._forms = dict(tiles)
+        return other.form(value)
 
     def scalar(self, value: Value) -> Polynomial:
         """For a value that is known not to be a tile."""
@@ -69,6 +81,14 @@ class Symbolic:
         return int(found[1]) if found else None
 
     def bounds(self, form: Polynomial, shape: Shape = ()) -> Bounds:
+        # Intervals miss that a group of programs and a place in it are never both at their largest.
+        by_program = form.part(lambda atom: self._table(atom) is not None)
+        if (table := self._tabulated(by_program)) is None:
+            return self._interval(form, shape)
+        low, high = self._interval(form - by_program, shape)
+        return low + int(table.min()), high + int(table.max())
+
+    def _interval(self, form: Polynomial, shape: Shape = ()) -> Bounds:
         low = high = 0
         for product, factor in form.terms:
             ends = [factor]
@@ -77,6 +97,38 @@ class Symbolic:
                 ends = [end * other for end in (min(ends), max(ends)) for other in own]
             low, high = low + min(ends), high + max(ends)
         return low, high
+
+    def _tabulated(self, form: Polynomial) -> np.ndarray | None:
+        """Its value in each program of the grid, if that follows from the program's ids alone."""
+        tables = {atom: table for atom in form.atoms if (table := self._table(atom)) is not None}
+        if len(tables) < len(form.atoms):
+            return None
+        largest = {atom: max(1, int(abs(table).max())) for atom, table in tables.items()}
+        if sum(abs(factor) * math.prod(largest[atom] for atom in product) for product, factor in form.terms) >= 2**62:
+            return None
+        terms = (factor * math.prod(tables[atom] for atom in product) for product, factor in form.terms)
+        return np.asarray(sum(terms), np.int64)
+
+    def _table(self, atom: Atom) -> np.ndarray | None:
+        if atom not in self._tables:
+            self._tables[atom] = self._derived_table(atom) if isinstance(atom, Value) else None
+        return self._tables[atom]
+
+    def _derived_table(self, value: Value) -> np.ndarray | None:
+        op, grid, bits = value.owner, self._site.facts.grid, self.width(value)
+        if not (grid and bits and 0 < math.prod(grid) <= MOST_TABULATED):
+            return None
+        if op.name == "tt.get_program_id":
+            return np.indices(grid, np.int64, sparse=True)["xyz".index(op.text.split()[3])]
+        if op.name not in _BOUNDED:
+            return None
+        left, right = (self._tabulated(self.scalar(operand)) for operand in op.operands)
+        if left is None or right is None or not all(_fits((each.min(), each.max()), bits) for each in (left, right)):
+            return None
+        # numpy rounds negative quotients the other way.
+        if op.name in ("arith.divsi", "arith.remsi") and (left.min() < 0 or right.min() < 1):
+            return None
+        return np.asarray(_BOUNDED[op.name](left, right))
 
     def divisor(self, form: Polynomial) -> int:
         """A number that divides all of its values."""
@@ -89,10 +141,10 @@ class Symbolic:
             return [] if re.search(r"constant (dense<)?true", op.text) else None
         if op.name in ("arith.andi", "tt.splat", *_MOVES):
             parts = [self.conditions(operand) for operand in op.operands]
-            moves = _moved_axes(op)
+            moves = moved_axes(op)
             return None if None in parts else [each.renamed(moves) for part in parts for each in part or ()]
         sides = self.comparison(op)
-        return [sides[0] - sides[1]] if sides and all(self._exact(op, each) for each in op.operands) else None
+        return [sides[0] - sides[1]] if sides and all(self.exact(op, each) for each in op.operands) else None
 
     def comparison(self, op: Op) -> tuple[Polynomial, Polynomial] | None:
         """A signed comparison holds where the first is less than the second, unless one of them overflows."""
@@ -105,7 +157,7 @@ class Symbolic:
     def _operand(self, op: Op, operand: Value) -> Polynomial | None:
         return self.form(operand) if "tensor<" in op.types and op.name != "tt.splat" else self.scalar(operand)
 
-    def _exact(self, op: Op, operand: Value) -> Polynomial | None:
+    def exact(self, op: Op, operand: Value) -> Polynomial | None:
         """The operand's form, if it provably fits the operation's type."""
         form, bits = self._operand(op, operand), re.search(r"(?:\b|x)i(32|64)\b", op.types)
         return form if form and bits and _fits(self.bounds(form, result_shape(op)), int(bits[1])) else None
@@ -149,15 +201,15 @@ class Symbolic:
             return constant(int(literal[1])) if literal else None
         if op.name in ("tt.splat", *_MOVES) or (op.name == "arith.extsi" and re.search(r"i32>? to ", op.types)):
             may_wrap = op.name == "arith.extsi" and not self._is_guarded
-            source = (self._exact if may_wrap else self._operand)(op, op.operands[0])
-            return source and source.renamed(_moved_axes(op))
+            source = (self.exact if may_wrap else self._operand)(op, op.operands[0])
+            return source and source.renamed(moved_axes(op))
         if op.name in (*_SUMS, "arith.subi", "arith.muli"):
             left, right = (self._operand(op, operand) for operand in op.operands)
             if left is None or right is None:
                 return None
             return left + right if op.name in _SUMS else left - right if op.name == "arith.subi" else left * right
-        if op.name in ("arith.remsi", "arith.trunci") and (whole := self._exact(op, op.operands[0])):
-            size = self._exact(op, op.operands[1]) if op.name == "arith.remsi" else constant(2**31)
+        if op.name in ("arith.remsi", "arith.trunci") and (whole := self.exact(op, op.operands[0])):
+            size = self.exact(op, op.operands[1]) if op.name == "arith.remsi" else constant(2**31)
             low, high = self.bounds(whole, result_shape(op))
             if size and low >= 0 and high < self.bounds(size, result_shape(op))[0]:
                 return whole
@@ -177,6 +229,8 @@ class Symbolic:
 
     def _derived_bounds(self, value: Value, bits: int) -> Bounds | None:
         op = value.owner
+        if (table := self._table(value)) is not None:
+            return int(table.min()), int(table.max())
         if self.is_size(value) and self._is_guarded:
             self.assumed.add(value)
             return 0, LARGEST_SIZE
@@ -211,7 +265,12 @@ def varies_in(atom: Atom, loop: Op) -> bool:
     return isinstance(atom, Value) and (atom.owner is loop or atom.owner.is_inside(loop))
 
 
-_BOUNDED = ("arith.minsi", "arith.maxsi", "arith.divsi", "arith.remsi")
+_BOUNDED: dict[str, np.ufunc] = {
+    "arith.minsi": np.minimum,
+    "arith.maxsi": np.maximum,
+    "arith.divsi": np.floor_divide,
+    "arith.remsi": np.remainder,
+}
 
 
 def _bounds_of(name: str, left: Bounds, right: Bounds) -> Bounds | None:
@@ -232,7 +291,7 @@ def _fits(bounds: Bounds, bits: int) -> bool:
     return bool(-(2 ** (bits - 1)) <= bounds[0] and bounds[1] < 2 ** (bits - 1))
 
 
-def _moved_axes(op: Op) -> Mapping[Atom, Atom]:
+def moved_axes(op: Op) -> Mapping[Atom, Atom]:
     if op.name == "tt.expand_dims":
         return {Axis(old): Axis(old + 1) for old in range(attribute(op, "axis"), len(result_shape(op)))}
     if op.name == "tt.trans":

@@ -73,7 +73,7 @@ def copy_tile(X, Y, Ends, n, pitch, FAULT: tl.constexpr):
     at, inside = row * pitch + column, (row < n) & (column < n)
     source, mask = X + at, inside
     if FAULT == "wraps":
-        source = X + row % n * pitch + column
+        source = X + row % (n - 8) * pitch + column
     if FAULT == "gaps":
         source = X + row * pitch + 2 * column
     if FAULT == "shifted":

@@ -1,0 +1,174 @@
+"""Runs a binary's TTIR on the host, a program at a time, so that a rewrite's results can be held against stock's."""
+
+import functools
+import itertools
+import re
+
+import numpy as np
+import torch
+
+from lowtune.launch.arguments import leaves, tensors
+from lowtune.lowering.analysis.tiles import attribute, result_shape
+from lowtune.lowering.internals import specialize
+from lowtune.lowering.ir_types import bit_width, pointee
+from lowtune.lowering.lower import site_of
+from lowtune.lowering.targets import TARGETS
+
+TYPES = {"i1": torch.bool, "f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+TYPES |= {f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)}
+RELATIONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+RELATIONS |= {"eq": np.equal, "ne": np.not_equal}
+ELEMENTWISE = {
+    **dict.fromkeys(["addi", "addf"], np.add),
+    **dict.fromkeys(["subi", "subf"], np.subtract),
+    **dict.fromkeys(["muli", "mulf"], np.multiply),
+    **dict.fromkeys(["minsi", "minnumf"], np.fmin),
+    **dict.fromkeys(["maxsi", "maxnumf"], np.fmax),
+    **dict.fromkeys(["remsi", "remui"], np.fmod),
+    **dict.fromkeys(["divsi", "divui"], lambda a, b: (a - np.fmod(a, b)) // b),
+    **dict.fromkeys(["extsi", "trunci", "extf", "truncf", "sitofp"], lambda a: a),
+    **{"andi": np.bitwise_and, "ori": np.bitwise_or, "xori": np.bitwise_xor, "divf": np.divide},
+    **{"select": np.where, "exp": np.exp, "exp2": np.exp2},
+}
+
+
+def executed(binary, launch, arch="sm90"):
+    """The bytes of the launch's storages afterwards. The launch's own tensors stay as they are."""
+    call, target = launch.resolve({}), TARGETS[arch]
+    site = site_of(binary, specialize(call.kernel, target, (), call.keywords), target, call.facts)
+    machine = Machine(tensors(call.arguments).values())
+    machine.launch(binary, site, call)
+    return np.concatenate([*machine.storages.values()])
+
+
+class Machine:
+    def __init__(self, arguments):
+        homes = (tensor.untyped_storage() for tensor in arguments)
+        self.storages = {each.data_ptr(): torch.empty(0, dtype=torch.uint8).set_(each).numpy().copy() for each in homes}
+        self.values = {}
+
+    def launch(self, binary, site, call):
+        given, kernel, axes = dict(leaves(call.arguments)), site.ttir.kernel, iter(call.grid)
+        filled = iter(binary.filler(call.grid, [*call.arguments.values()]) if hasattr(binary, "filler") else ())
+        for value in (each for each in kernel.regions[0].arguments if f"{each.name}: " in kernel.text):
+            kind, passed = site.ttir.argument_type(value), given.get(site.argument_names.get(value), 0)
+            if kind.startswith("!tt.tensordesc"):
+                self.values[value] = next(filled)
+            elif kind.startswith("!tt.ptr"):
+                self.values[value] = np.int64(passed.data_ptr())
+            else:
+                is_axis = f"{value.name}: i32 {{tt.grid_axis" in kernel.text
+                self.values[value] = rounded(next(axes) if is_axis else passed, kind)
+        blocks = getattr(binary.metadata, "lowtune_blocks", None)
+        self.grid = (blocks, 1, 1) if blocks else call.grid
+        with np.errstate(all="ignore"):
+            for program in itertools.product(*map(range, self.grid)):
+                self.program = program
+                self.region(kernel.regions[0], ())
+
+    def region(self, region, arguments):
+        self.values |= zip(region.arguments, arguments, strict=False)
+        for op in region.ops:
+            inputs = [self.values[operand] for operand in op.operands]
+            if op.name.endswith(("yield", "return")):
+                return inputs
+            if op.name != "label":
+                results = self.step(op, *inputs)
+                self.values |= zip(op.results, results if isinstance(results, list) else [results], strict=False)
+        return []
+
+    def step(self, op, *inputs):
+        shape, kind = _signature(op)
+        match name := op.name.partition(".")[2]:
+            case "constant":
+                return np.broadcast_to(_literal(op, kind), shape)
+            case "get_program_id" | "get_num_programs":
+                return np.int32((self.program if "id" in name else self.grid)["xyz".index(op.text.split()[3])])
+            case "make_range":
+                return np.arange(attribute(op, "start"), attribute(op, "end"), dtype=np.int32)
+            case "splat" | "broadcast":
+                return np.broadcast_to(inputs[0], shape)
+            case "expand_dims" | "reshape":
+                return np.reshape(inputs[0], shape)
+            case "trans":
+                return np.transpose(inputs[0], [*map(int, re.findall(r"array<i32: (.*?)>", op.text)[0].split(","))])
+            case "addptr":
+                return inputs[0] + np.int64(inputs[1]) * (bit_width(pointee(op.types)) // 8)
+            case "cmpi" | "cmpf":
+                return RELATIONS[op.text.split()[3][-3:-1]](*inputs)
+            case "dot":
+                return inputs[0].astype(inputs[2].dtype) @ inputs[1].astype(inputs[2].dtype) + inputs[2]
+            case "reduce":
+                slices = zip(*(np.moveaxis(each, attribute(op, "axis"), 0) for each in inputs), strict=True)
+                return [*functools.reduce(lambda a, b: self.region(op.regions[0], [*a, *b]), slices)]
+            case "for":
+                carried = [*inputs[3:]]
+                for counter in range(*inputs[:3]):
+                    carried = self.region(op.regions[0], [inputs[0].dtype.type(counter), *carried])
+                return carried
+            case "if":
+                return self.region(op.regions[not inputs[0]], ()) if inputs[0] or op.regions[1:] else []
+            case "load":
+                return self.load(pointee(op.types), *inputs)
+            case "store":
+                return self.store(pointee(op.types), *inputs)
+            case "descriptor_load":
+                return self.load(kind, *_box(inputs[0], inputs[1:], shape, kind))
+            case "descriptor_store":
+                addresses, inside = _box(inputs[0], inputs[1:-1], shape, kind)
+                return self.store(kind, addresses, inputs[-1], inside)
+            case "intr.assume":
+                assert inputs[0], "an assumption fails"
+                return []
+        return rounded(ELEMENTWISE[name](*inputs), kind)
+
+    def load(self, kind, addresses, mask=True, other=0):
+        mask, loaded = np.broadcast_to(mask, np.shape(addresses)), rounded(np.zeros(np.shape(addresses)) + other, kind)
+        if mask.any():
+            storage, places = self._places(np.asarray(addresses)[mask], kind)
+            loaded[mask] = _to_numpy(torch.from_numpy(storage[places]).view(TYPES[kind]))[:, 0]
+        return loaded
+
+    def store(self, kind, addresses, values, mask=True):
+        if (mask := np.broadcast_to(mask, np.shape(addresses))).any():
+            storage, places = self._places(np.asarray(addresses)[mask], kind)
+            storage[places] = torch.tensor(np.asarray(values)[mask]).to(TYPES[kind])[:, None].view(torch.uint8).numpy()
+        return []
+
+    def _places(self, addresses, kind):
+        """Out of bounds, indexing by them raises."""
+        start = max(each for each in self.storages if each <= addresses.min())
+        return self.storages[start], (addresses - start)[:, None] + np.arange(bit_width(kind) // 8)
+
+
+def rounded(value, kind):
+    if kind.startswith("i"):
+        return np.asarray(value).astype(bool if kind == "i1" else f"int{kind[1:]}")
+    return np.array(value, np.float32) if kind == "f32" else _to_numpy(torch.tensor(np.array(value)).to(TYPES[kind]))
+
+
+def _to_numpy(tensor):
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+
+
+@functools.cache
+def _signature(op):
+    return result_shape(op), "".join(re.findall(r"(?:\b|x)(b?f\d\w*|i\d+)\b", op.types)[-1:]) or "i1"
+
+
+def _literal(op, kind):
+    text = re.search(r"constant (?:\{.*\} )?(?:dense<)?([^ >]+)", op.text)[1]
+    if text in ("true", "false"):
+        return np.bool_(text == "true")
+    if text.startswith("0x"):
+        return _to_numpy(torch.tensor([*bytes.fromhex(text[2:])[::-1]], dtype=torch.uint8).view(TYPES[kind]))[0]
+    return rounded(int(text) if kind.startswith("i") else float(text), kind)
+
+
+def _box(descriptor, starts, shape, kind):
+    # Triton drops a block's leading axes of length 1.
+    alongs = [*[0] * (len(starts) - len(shape)), *np.indices(shape)]
+    places = np.broadcast_arrays(*(start + along for start, along in zip(starts, alongs, strict=True)))
+    inside = np.all([(place >= 0) & (place < size) for place, size in zip(places, descriptor.shape, strict=True)], 0)
+    offsets = sum(place * stride for place, stride in zip(places, descriptor.strides, strict=True))
+    return descriptor.address + offsets * (bit_width(kind) // 8), inside
