@@ -118,4 +118,7 @@ def _stages(site: Site, loop: Op, per_unit: int) -> int:
     tiles = [tile for op in loop.walk() if op.name in LOADS for tile in tensor_types(op.types)[-1:]]
     size = sum(math.prod(tile.shape) * bit_width(pointee(tile.element) or tile.element) // 8 for tile in tiles)
     ahead = int(PREFETCH_SHARE * site.target.shared_per_unit / per_unit / max(1, size))
+    if site.target.vendor == "nvidia" and any(op.name in DOTS for op in loop.walk()):
+        # A dot may read its operands straight from shared memory, so the current program's need buffers too.
+        ahead = min(ahead, max(0, site.target.shared_per_program // max(1, size) - 1))
     return 1 + min(ahead, 2 if site.target.vendor == "nvidia" else 1)

@@ -139,6 +139,22 @@ def test_a_tile_that_a_descriptor_loads_before_the_loop_keeps_it_from_fusing():
     assert len(loops(compiled(launch, "sm90", persistent=1, tma="on", specialize="on"), "ttgir")) == 2
 
 
+@triton.jit
+def chained_products(X, Y):
+    at = tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128)[None, :]
+    narrow = tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 64)[None, :]
+    own = X + tl.program_id(0) * 128
+    first = tl.dot(tl.load(own + at), tl.load(own + 16 + at)).to(tl.float16)
+    tl.store(Y + tl.program_id(0) * 128 + narrow, tl.dot(first, tl.load(own + 32 + narrow)))
+
+
+def test_operands_that_are_loaded_ahead_fit_shared_memory():
+    x, y = (torch.zeros(2**16, dtype=torch.float16) for _ in range(2))
+    binary = compiled(launch_of(chained_products, (140,), x, y, num_warps=8), "sm90", persistent=1)
+    assert loops(binary)[0].loop_attribute("tt.num_stages") == 2
+    assert binary.metadata.shared <= TARGETS["sm90"].shared_per_program
+
+
 def test_the_authors_loops_keep_their_numbers():
     outer, inner = loops(compiled(product_launch(), "sm90", persistent=1, **{"loop_stages.1": 5}))
     assert (outer.loop_attribute("tt.num_stages"), inner.loop_attribute("tt.num_stages")) == (None, 5)
