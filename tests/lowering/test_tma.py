@@ -23,6 +23,7 @@ OPEN = {VARYING: "grid,heads,k,m,n,pitch"}
 CASES = {
     "scores": strided.scores,
     "grouped": strided.grouped,
+    "wrapped": lambda: strided.grouped(m=300, n=112),
     "matmul": lambda: make_case("small_matmul", torch.get_default_device(), "masked"),
     "attention": lambda: make_case("attention", torch.get_default_device(), "ragged"),
     "transpose": lambda: make_case("transpose", torch.get_default_device(), "masked"),
