@@ -43,6 +43,8 @@ TARGETS = {
         Target("gfx950", "amd", 256, 160 * KIB, 160 * KIB, 32),
     )
 }
+# For a machine with no GPU.
+DEFAULT_MODEL = "h100"
 MODELS = {"h100": "sm90", "h200": "sm90", "mi300x": "gfx942", "mi325x": "gfx942", "mi355x": "gfx950"}
 
 

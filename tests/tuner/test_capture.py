@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 import sys
 import textwrap
 
@@ -6,9 +7,11 @@ import pytest
 import torch
 
 from lowtune.capture.store import find_captures
+from lowtune.capture.watched import TARGET
 from lowtune.launch.identity import source_hash
 from lowtune.launch.match import describe
-from support.cli import PROGRAMS, lowtune, lowtune_json
+from lowtune.startup import environment_for
+from support.cli import NO_GPU, PROGRAMS, lowtune, lowtune_json
 
 
 @pytest.fixture(scope="module")
@@ -109,3 +112,12 @@ def test_captures_outlive_a_failing_program_and_its_own_sitecustomize_runs(tmp_p
     done = lowtune("capture", "--out", "saved", "late.py", cwd=tmp_path, env={"PYTHONPATH": path})
     assert "warning" in done.stderr and "ValueError: late failure" in done.stderr
     assert len(find_captures(tmp_path / "saved")) == 1
+
+
+@pytest.mark.parametrize("is_folder_left", [False, True])
+def test_a_process_that_outlives_the_command_is_not_disturbed(tmp_path, is_folder_left):
+    (tmp_path / TARGET).touch()
+    task = {"folder": str(tmp_path if is_folder_left else tmp_path / "gone"), "patterns": []}
+    command, environment = [sys.executable, "-c", "import torch, triton"], environment_for(capture=task) | NO_GPU
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240, check=False)
+    assert (done.returncode, done.stderr) == (0, "")

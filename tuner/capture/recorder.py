@@ -52,8 +52,10 @@ _source_hash = functools.lru_cache(maxsize=1024)(source_hash)
 
 
 def record(folder: str, patterns: list[str], skip: int = 0, disk_reserve: int = 0) -> None:
-    suspend()
-    intercept(Recorder(Path(folder), patterns, skip, disk_reserve))
+    # A detached process may outlive the command and its folder, and then runs as shipped.
+    if Path(folder).exists():
+        suspend()
+        intercept(Recorder(Path(folder), patterns, skip, disk_reserve))
 
 
 def is_wanted(kernel: str, patterns: Sequence[str]) -> bool:

@@ -10,7 +10,7 @@ from typing import TextIO
 from lowtune.capture.child import Child
 from lowtune.capture.extent import Extent
 from lowtune.capture.limits import disk_reserve
-from lowtune.lowering.targets import Target, find_target
+from lowtune.lowering.targets import DEFAULT_MODEL, Target, find_target
 from lowtune.scratch import scratch_folder
 from lowtune.startup import environment_for
 
@@ -38,7 +38,8 @@ class Watched:
 def announced_target(folder: Path) -> Target:
     with (folder / TARGET).open() as file:
         fcntl.flock(file, fcntl.LOCK_SH)
-        return find_target(file.read())
+        # Empty if the command failed first.
+        return find_target(file.read() or DEFAULT_MODEL)
 
 
 @contextlib.contextmanager

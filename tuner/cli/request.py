@@ -13,7 +13,7 @@ from lowtune.cli.commands import as_command
 from lowtune.cli.output import warn
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.knobs.registry import all_knobs
-from lowtune.lowering.targets import Target, find_target
+from lowtune.lowering.targets import DEFAULT_MODEL, Target, find_target
 from lowtune.search.config import SearchConfig, load_config
 from lowtune.search.wishes import Wishes, read_wishes
 
@@ -65,7 +65,7 @@ class Request:
             raise InputError(f"--skip, --stop-after and --capture-time need a program, and {source[0]} is a folder")
 
         def on(gpu: "Gpu | None") -> Request:
-            target = find_target(target_name if target_name is not None else gpu.arch if gpu else "h100")
+            target = find_target(target_name if target_name is not None else gpu.arch if gpu else DEFAULT_MODEL)
             config = load_config(configs or (), target, **flags)
             # A broken file of the user's own knobs or reference should fail before their program runs.
             all_knobs()
