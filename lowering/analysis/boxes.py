@@ -50,8 +50,10 @@ def box_of(access: Access, site: Site, symbolic: Symbolic) -> Box:
     shape, element = tensor_types(access.op.types)[0].shape, str(pointee(access.op.types))
     pointer = next((value for value, name in site.argument_names.items() if {name} == access.arguments), None)
     pointers = access.op.operands[0]
-    wraps = [*unseen_wraps(pointers, site, symbolic)] if access.reads and not symbolic.form(pointers) else []
-    address = symbolic.form_given(pointers, {wrap.index: wrap.whole for wrap in wraps})
+    address, wraps = symbolic.form(pointers), []
+    if address is None and access.reads:
+        wraps = [*unseen_wraps(pointers, site, symbolic)]
+        address = symbolic.form_given(pointers, {wrap.index: wrap.whole for wrap in wraps})
     if pointer is None or address is None or address.factor_of(pointer).number != 1:
         raise KnobRefused("its addresses are not provably a base, plus row times pitch, plus column")
     steps = [address.factor_of(Axis(axis)) for axis in range(2)]
