@@ -81,6 +81,11 @@ class Op:
         return _LOCATION.sub("", self._last_line).rpartition(" : ")[2]
 
     @property
+    def grid_axis(self) -> int:
+        """Of `tt.get_program_id` or `tt.get_num_programs`."""
+        return "xyz".index(self.text.split()[3])
+
+    @property
     def _last_line(self) -> str:
         return self.regions[-1].closer if self.regions else self.text
 

@@ -144,7 +144,7 @@ class Evaluator:
         if op.name == "tt.make_range":
             return Affine(_integer_attribute(op, "start"), {Axis(0): 1})
         if op.name == "tt.get_num_programs" and (grid := self._site.facts.grid):
-            return Affine(grid["xyz".index(op.text.split()[3])])
+            return Affine(grid[op.grid_axis])
         if op.name in _FOLDED:
             left, right = (self.number(operand) for operand in op.operands)
             # Python rounds negative quotients the other way.

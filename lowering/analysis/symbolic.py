@@ -119,7 +119,7 @@ class Symbolic:
         if not (grid and bits and 0 < math.prod(grid) <= MOST_TABULATED):
             return None
         if op.name == "tt.get_program_id":
-            return np.indices(grid, np.int64, sparse=True)["xyz".index(op.text.split()[3])]
+            return np.indices(grid, np.int64, sparse=True)[op.grid_axis]
         if op.name not in _BOUNDED:
             return None
         left, right = (self._tabulated(self.scalar(operand)) for operand in op.operands)
@@ -235,7 +235,7 @@ class Symbolic:
             self.assumed.add(value)
             return 0, LARGEST_SIZE
         if op.name in ("tt.get_program_id", "tt.get_num_programs"):
-            axis, grid = "xyz".index(op.text.split()[3]), self._site.facts.grid
+            axis, grid = op.grid_axis, self._site.facts.grid
             most = max(1, (grid or LARGEST_GRID)[axis]) if grid or self._is_guarded else 2**31 - 1
             return (0, most - 1) if op.name == "tt.get_program_id" else (most if grid else 1, most)
         if op.name != "scf.for" and op.name not in _BOUNDED:

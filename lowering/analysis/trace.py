@@ -92,7 +92,7 @@ class Trace:
         if op.name == "tt.make_range":
             return [Tile(positions(shape)[0] + attribute(op, "start"), shape)]
         if op.name in ("tt.get_program_id", "tt.get_num_programs"):
-            program = scope.programs["xyz".index(op.text.split()[3])]
+            program = scope.programs[op.grid_axis]
             return [Tile(alone(program) if op.name == "tt.get_program_id" else number(program.size))]
         if op.name == "tt.make_tensor_descriptor":
             base, *sizes = (tile.formula for tile in tiles)

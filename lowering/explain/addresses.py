@@ -86,7 +86,7 @@ class Addresses:
         if op.name == "tt.get_program_id":
             return 0
         if op.name == "tt.get_num_programs":
-            return (self._site.facts.grid or (1, 1, 1))["xyz".index(op.text.split()[3])]
+            return (self._site.facts.grid or (1, 1, 1))[op.grid_axis]
         if op.name == "tt.addptr":
             return self._advanced(op, op.operands)
         inputs = [numbers for operand in op.operands if (numbers := self._get(operand)) is not None]

@@ -78,7 +78,7 @@ def _looped(site: Site, blocks: Blocks) -> str:
         ids.append(rest if is_last else inside("remui", rest, size))
         rest = before.zero if is_last else inside("divui", rest, size)
     for op in module.find(*GRID_READS):
-        source = (ids if op.name == "tt.get_program_id" else sizes)["xyz".index(op.text.split()[3])]
+        source = (ids if op.name == "tt.get_program_id" else sizes)[op.grid_axis]
         op.text = f"{op.results[0].name} = arith.addi {source}, {before.zero} : i32{op.location}"
     location = module.kernel.location
     module.kernel.regions[0].ops = [

@@ -7,12 +7,10 @@ import re
 import numpy as np
 import torch
 
-from lowtune.launch.arguments import leaves, tensors
+from lowtune.launch.arguments import tensors
 from lowtune.lowering.analysis.tiles import attribute, result_shape
-from lowtune.lowering.internals import specialize
 from lowtune.lowering.ir_types import bit_width, pointee
-from lowtune.lowering.lower import site_of
-from lowtune.lowering.targets import TARGETS
+from support.parameters import bound
 
 TYPES = {"i1": torch.bool, "f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 TYPES |= {f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)}
@@ -34,10 +32,9 @@ ELEMENTWISE = {
 
 def executed(binary, launch, arch="sm90"):
     """The bytes of the launch's storages afterwards. The launch's own tensors stay as they are."""
-    call, target = launch.resolve({}), TARGETS[arch]
-    site = site_of(binary, specialize(call.kernel, target, (), call.keywords), target, call.facts)
+    call = launch.resolve({})
     machine = Machine(tensors(call.arguments).values())
-    machine.launch(binary, site, call)
+    machine.launch(binary, call, *bound(binary, call, arch))
     return np.concatenate([*machine.storages.values()])
 
 
@@ -47,24 +44,19 @@ class Machine:
         self.storages = {each.data_ptr(): torch.empty(0, dtype=torch.uint8).set_(each).numpy().copy() for each in homes}
         self.values = {}
 
-    def launch(self, binary, site, call):
-        given, kernel, axes = dict(leaves(call.arguments)), site.ttir.kernel, iter(call.grid)
-        filled = iter(binary.filler(call.grid, [*call.arguments.values()]) if hasattr(binary, "filler") else ())
-        for value in (each for each in kernel.regions[0].arguments if f"{each.name}: " in kernel.text):
-            kind, passed = site.ttir.argument_type(value), given.get(site.argument_names.get(value), 0)
+    def launch(self, binary, call, site, passed):
+        for value, each in passed.items():
+            kind = site.ttir.argument_type(value)
             if kind.startswith("!tt.tensordesc"):
-                self.values[value] = next(filled)
-            elif kind.startswith("!tt.ptr"):
-                self.values[value] = np.int64(passed.data_ptr())
+                self.values[value] = each
             else:
-                is_axis = f"{value.name}: i32 {{tt.grid_axis" in kernel.text
-                self.values[value] = rounded(next(axes) if is_axis else passed, kind)
+                self.values[value] = rounded(each, "i64" if kind.startswith("!tt.ptr") else kind)
         blocks = getattr(binary.metadata, "lowtune_blocks", None)
         self.grid = (blocks, 1, 1) if blocks else call.grid
         with np.errstate(all="ignore"):
             for program in itertools.product(*map(range, self.grid)):
                 self.program = program
-                self.region(kernel.regions[0], ())
+                self.region(site.ttir.kernel.regions[0], ())
 
     def region(self, region, arguments):
         self.values |= zip(region.arguments, arguments, strict=False)
@@ -83,7 +75,7 @@ class Machine:
             case "constant":
                 return np.broadcast_to(_literal(op, kind), shape)
             case "get_program_id" | "get_num_programs":
-                return np.int32((self.program if "id" in name else self.grid)["xyz".index(op.text.split()[3])])
+                return np.int32((self.program if "id" in name else self.grid)[op.grid_axis])
             case "make_range":
                 return np.arange(attribute(op, "start"), attribute(op, "end"), dtype=np.int32)
             case "splat" | "broadcast":

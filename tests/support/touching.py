@@ -2,31 +2,24 @@
 
 import numpy as np
 
-from lowtune.launch.arguments import leaves
 from lowtune.lowering.analysis.control_flow import Walk
 from lowtune.lowering.analysis.formulas import Index, evaluate, mesh, number
 from lowtune.lowering.analysis.launch_values import LaunchValues, Memory
 from lowtune.lowering.analysis.tiles import Tile
 from lowtune.lowering.analysis.trace import Scope, Trace
-from lowtune.lowering.internals import specialize
-from lowtune.lowering.lower import site_of
-from lowtune.lowering.targets import TARGETS
+from support.parameters import bound
 
 
 def touched(binary, launch, arch="sm90"):
     """For each access, the sorted pairs of a program and an address that it touches."""
-    call, target = launch.resolve({}), TARGETS[arch]
-    site = site_of(binary, specialize(call.kernel, target, (), call.keywords), target, call.facts)
-    given, tiles = dict(leaves(call.arguments)), []
-    filled = iter(binary.filler(call.grid, [*call.arguments.values()]) if hasattr(binary, "filler") else ())
-    for value in site.ttir.kernel.regions[0].arguments:
+    call, tiles = launch.resolve({}), []
+    site, passed = bound(binary, call, arch)
+    for value, each in passed.items():
         if site.ttir.argument_type(value).startswith("!tt.tensordesc"):
-            each = next(filled)
             described = zip(map(number, each.shape), map(number, each.strides), strict=True)
             tiles.append(Tile(number(each.address), described=tuple(described)))
         else:
-            passed = given.get(site.argument_names.get(value), 0)
-            tiles.append(Tile(number(passed.data_ptr() if hasattr(passed, "data_ptr") else int(passed))))
+            tiles.append(Tile(number(int(each))))
     trace = Trace(Memory(site, LaunchValues(call.grid, {})))
     programs = tuple(Index(f"program {axis}", size) for axis, size in enumerate(call.grid))
     Walk(site.ttir, trace).function(site.ttir.kernel, tiles, Scope(programs))
