@@ -1,6 +1,7 @@
 """Reasons why loads must not move earlier, and why programs must not run in another order."""
 
 import math
+import re
 
 from lowtune.lowering.analysis.accesses import OPAQUE, Access, find_accesses, may_overlap
 from lowtune.lowering.analysis.affine import Axis, Evaluator, Iteration
@@ -11,6 +12,8 @@ from lowtune.lowering.site import Site
 
 # Triton pipelines a loop with one of these even if nobody asks.
 PIPELINED_BY_DEFAULT = (*DOTS, "tt.descriptor_load", "tt.descriptor_gather")
+# Triton takes the extremes of floats on their bits. Any other order or scope is the author's own choice.
+_ACCUMULATES = re.compile(r"tt\.atomic_rmw (fadd|u?max|u?min), (acq_rel|relaxed), (gpu|cta), ")
 
 
 def pipelining_hazard(site: Site, loop: Op) -> str | None:
@@ -62,6 +65,25 @@ def reordering_hazard(site: Site) -> str | None:
             if may_overlap(site, load, store) and not _in_place(site, load, store):
                 return f"a program may read what another one writes to {store.label}"
     return None
+
+
+def fence_hazard(site: Site) -> str | None:
+    """Why something might rely on the order of the kernel's atomics among its other accesses."""
+    accesses, used = find_accesses(site), {value.owner for op in site.ttir.root.walk() for value in op.operands}
+    types = {name: site.ttir.argument_type(value) for value, name in site.argument_names.items()}
+    for atomic in (access for access in accesses if access.op.name in ATOMICS):
+        if atomic.op in used:
+            return f"the result of an atomic on {atomic.label} is used"
+        # An integer may be a flag or a counter that another kernel waits for.
+        is_float = atomic.arguments and all(re.match(r"!tt\.ptr<b?f\d", types[name]) for name in atomic.arguments)
+        if not (is_float and _ACCUMULATES.search(atomic.op.text)):
+            return f"an atomic on {atomic.label} may be a signal, since it is no plain sum or extreme of floats"
+        if any(other.op.name not in ATOMICS and may_overlap(site, atomic, other) for other in accesses):
+            return f"the kernel also loads or stores the storage of {atomic.label}"
+    is_volatile = any("isVolatile = true" in access.op.text for access in accesses)
+    if is_volatile or has_impure_code(site) or site.ttir.find("tt.call") or site.options.get("launch_pdl"):
+        return "the kernel may synchronise with other programs"
+    return reordering_hazard(site)
 
 
 def layout_hazard(site: Site, access: Access) -> str | None:

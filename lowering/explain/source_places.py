@@ -24,7 +24,9 @@ _RANGE_KEYWORDS = {
     "loop_unroll": "loop_unroll_factor",
     "warp_specialize": "warp_specialize",
 }
-WITH_SOURCE_FORM = (*_RANGE_KEYWORDS, "load_cache", "store_cache", "specialize")
+WITH_SOURCE_FORM = (*_RANGE_KEYWORDS, "load_cache", "store_cache", "specialize", "atomic_order")
+# The function that makes each kind of atomic on floats. Negative floats order as their bits do in reverse.
+_ATOMIC_CALLS = {"fadd": "add", "max": "max", "umin": "max", "min": "min", "umax": "min"}
 
 _TOKEN = re.compile(rf"{STRING}|{NAME}(?:#\d+)?|#\w+")
 _PURE = re.compile(
@@ -39,7 +41,7 @@ class Place:
 
     # The setting's name, with its scope.
     setting: str
-    # `range`, `load`, `store` or `argument`.
+    # `argument`, or the function that is called: `range`, `load`, `atomic_add`, ...
     kind: str
     position: Position | None = None
     # What the call must be given. Empty where the source cannot spell the change.
@@ -145,6 +147,10 @@ def _changes(name: str, knobs: Mapping[str, KnobValue], site: Site, pipeline: Pi
             setting = setting_of(sorted(access.arguments)) if agree else name
             keywords = _spelling(knob.policy_for(str(knobs[setting]), access, site))
             changes[access.op] = Place(setting, knob.operation.removeprefix("tt."), position(access.op), keywords)
+    elif name == "atomic_order":
+        for op in (each for each in module.find("tt.atomic_rmw") if each.text != texts[each]):
+            function = f"atomic_{_ATOMIC_CALLS[op.text.split()[3].rstrip(',')]}"
+            changes[op] = Place(name, function, position(op), {"sem": knobs[name]})
     elif keyword:
         for loop in (each for each in loops.values() if _attribute(each, keyword) != attributes[each]):
             setting = setting_of(number for number, outer in loops.items() if outer is loop or loop.is_inside(outer))

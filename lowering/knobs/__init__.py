@@ -3,6 +3,7 @@
 from lowtune.lowering.knob import Knob
 from lowtune.lowering.knobs.amd_schedules import InThreadTranspose, PingPong
 from lowtune.lowering.knobs.async_copy import AsyncCopy
+from lowtune.lowering.knobs.atomic_order import AtomicOrder
 from lowtune.lowering.knobs.buffer_ops import BufferAtomics, BufferOps
 from lowtune.lowering.knobs.cache_policy import LoadCache, StoreCache
 from lowtune.lowering.knobs.cache_swizzle_stride import CacheSwizzleStride
@@ -27,6 +28,7 @@ KNOBS: dict[str, Knob] = {
     for knob in (
         LoopStages(),
         Specialize(),
+        AtomicOrder(),
         Tma(),
         NumWarps(),
         ProgramOrder(),

@@ -69,12 +69,19 @@ PROGRAM = textwrap.dedent("""
             total = lang.dot(A.load([0, done]), B.load([0, done]).T, total)
         C.store([0, 0], total.to(lang.float16))
 
+    @triton.jit
+    def tally(X, Sum, Peak):
+        x = lang.load(X + lang.arange(0, 128))
+        lang.atomic_add(Sum + lang.arange(0, 128), x)
+        lang.atomic_max(Peak, lang.max(x))
+
     x, w, y = (torch.ones(1024) for _ in range(3))
     tiles = [TensorDescriptor.from_tensor(torch.ones(128, 256).half(), [128, width]) for width in (64, 64, 128)]
     LAUNCHES = {
         "sums": (sums, (x, w, y, 1024), {"BLOCK": 128}),
         "both": (both, (x, w, y, 64), {}),
         "gather": (gather, (x, w.int(), y, -3), {"BY": 2}),
+        "tally": (tally, (x, w, y), {}),
         "product": (product, (*tiles, 256), {}),
     }
     if __name__ == "__main__":
@@ -171,6 +178,15 @@ def test_nested_accesses_make_one_edit(edits_of, tmp_path):
     (edit,) = edits_of("gather", changes)
     assert edit.setting == "load_cache.X=cg, load_cache.I=evict_first, store_cache=cs"
     assert_same_binary([edit], tmp_path, "gather", changes)
+
+
+def test_relaxed_atomics_get_their_keyword(edits_of, tmp_path):
+    edits = edits_of("tally", {"atomic_order": "relaxed"})
+    assert [edit.after for edit in edits] == [
+        'lang.atomic_add(Sum + lang.arange(0, 128), x, sem="relaxed")',
+        'lang.atomic_max(Peak, lang.max(x), sem="relaxed")',
+    ]
+    assert_same_binary(edits, tmp_path, "tally", {"atomic_order": "relaxed"})
 
 
 def test_values_with_no_source_form_have_no_edit(edits_of):

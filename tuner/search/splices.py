@@ -47,7 +47,7 @@ class Source:
         return at is not None and at.path == self.file and 0 <= at.line - self.first_line < len(self._starts) - 1
 
     def call_at(self, place: Place) -> ast.Call | None:
-        """The `range`, `load` or `store` that an operation came from."""
+        """The call of `range`, or of an access, that an operation came from."""
         assert place.position is not None
         line, column = place.position.line - self.first_line + 2, place.position.column
         if place.kind == "range":
