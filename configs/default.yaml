@@ -1,6 +1,7 @@
 # Every other search preset is laid over this one. docs/tuning.md describes the keys.
 trials: 300
-time: 15
+time: 10
+patience: 100
 sampler: guided
 seed: 0
 finalists: 4

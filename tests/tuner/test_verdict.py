@@ -15,6 +15,7 @@ from lowtune.lowering.targets import find_target
 from lowtune.presets.store import read_preset, save_preset, stored_winners
 from lowtune.profiles.roofline import roofline
 from lowtune.reports import wording
+from lowtune.reports.run import Trial
 from lowtune.search import limit, tuning
 from lowtune.search.config import load_config
 from lowtune.search.space import build_space
@@ -173,6 +174,31 @@ def test_the_search_stops_at_the_memory_limit(tune, monkeypatch, floor_us, stop_
     assert result.stopped_at_limit == has_stopped == (result.trials < 8)
     assert wording.limit(result).startswith(f"At {floor_us}% of the memory limit")
     assert ("nothing left to gain" in wording.limit(result)) == (floor_us == 96)
+
+
+@pytest.mark.parametrize(("patience", "trials"), [(3, 4), (None, 8)])
+def test_the_search_ends_when_its_patience_does(tune, patience, trials):
+    result, _ = tune(lambda _: 1.0, dimensions=THREE, patience=patience)
+    # One more may have been on the GPU by then.
+    assert trials <= result.trials <= trials + 1 and not result.stopped_at_limit
+
+
+def test_a_gain_renews_the_patience_and_failures_do_not_spend_it():
+    def ends_after(*costs):
+        finish = limit.Finish(goal=0, patience=2, least_trials=0)
+        history = [Trial(number=n, seconds=0, changes={}, status="ok", cost=cost) for n, cost in enumerate([1, *costs])]
+        return next((count for count in range(1, len(history)) if finish(history[: count + 1])), None)
+
+    assert ends_after(1.2, 0.995, 0.5) == 2
+    assert ends_after(1.2, 0.9, 1.0, None, None, 0.9) == 6
+
+
+def test_a_budget_of_the_users_own_is_spent(tmp_path):
+    (tmp_path / "both.yaml").write_text("Time: 30\npatience: 7")
+    (tmp_path / "seed.yaml").write_text("seed: 1")
+    assert load_config([str(tmp_path / "seed.yaml")], TARGET, trials=None).patience == 100
+    assert load_config([str(tmp_path / "both.yaml")], TARGET).patience == 7
+    assert load_config(["thorough"], TARGET).patience is load_config([], TARGET, trials=50).patience is None
 
 
 def test_the_most_frugal_candidate_wins_for_energy_though_it_is_slower(tune):

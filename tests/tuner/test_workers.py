@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from lowtune.workers.cache import KEPT_BINARIES, Cache
-from lowtune.workers.process import Failure, Worker
+from lowtune.workers.crew import Crew
+from lowtune.workers.process import Failure, Worker, finished
 
 
 @pytest.fixture
@@ -64,7 +65,28 @@ def test_a_worker_is_replaced_once_it_has_served_its_calls():
     assert ids[0] == ids[1] != ids[2] == ids[3] and not worker.is_running
 
 
-def test_the_cache_keeps_the_baseline_the_newest_binaries_and_those_under_way(tmp_path):
+def test_a_call_that_nobody_waits_for_never_answers_for_a_later_one(worker):
+    process = worker.call(os.getpid, seconds=60)
+    worker.submit(abs, -1, seconds=60)
+    assert finished([worker], 60)
+    assert worker.call(os.getpid, seconds=60) == process
+    worker.submit(time.sleep, 600, seconds=900)
+    assert worker.call(abs, -2, seconds=60) == 2
+
+
+def test_work_begun_ahead_is_done_once_and_the_rest_when_asked_for(tmp_path):
+    # A second `mkdir` of one folder would fail.
+    folders = [tmp_path / name for name in "abcde"]
+    with Crew(3) as crew:
+        crew.begin(os.mkdir, [folders[1], folders[0], tmp_path / "no room"], 60)
+        assert crew.map(os.mkdir, folders, 60) == [None] * 5
+        assert sorted(tmp_path.glob("*")) == folders
+        crew.begin(time.sleep, [600, 600], 900)
+        assert not crew.helpers
+        assert crew.map(abs, [-1, -2, -1, -4], 60) == [1, 2, 1, 4]
+
+
+def test_the_cache_keeps_the_baseline_the_best_and_newest_binaries_and_those_under_way(tmp_path):
     def compile_into(name, age, file="__grp__kernel.json"):
         (tmp_path / name).mkdir()
         (tmp_path / name / file).touch()
@@ -72,11 +94,11 @@ def test_the_cache_keeps_the_baseline_the_newest_binaries_and_those_under_way(tm
 
     cache = Cache(tmp_path)
     compile_into("baseline", 0)
-    cache.spare_present()
+    cache.spare("baseline")
     compile_into("under way", time.time(), "kernel.source")
     compile_into("given up", 0, "kernel.source")
     for number in range(KEPT_BINARIES + 5):
         compile_into(str(number), number)
-    cache.trim()
-    kept = {"baseline", "under way", *map(str, range(5, KEPT_BINARIES + 5))}
+    cache.trim(keep=["2"])
+    kept = {"baseline", "under way", "2", *map(str, range(5, KEPT_BINARIES + 5))}
     assert {folder.name for folder in tmp_path.iterdir()} == kept

@@ -22,7 +22,7 @@ from lowtune.profiles.telemetry import flags
 from lowtune.reports import wording
 from lowtune.scratch import scratch_folder
 from lowtune.search.device import Device
-from lowtune.search.limit import count_work, find_roofline, with_counters
+from lowtune.search.limit import counting_work, find_roofline, with_counters
 from lowtune.search.profiling import profile_settings
 from lowtune.search.race import timed_in_alternation
 from lowtune.search.sides import read_joules
@@ -108,7 +108,7 @@ def profile(request: Request, presets_path: Path | None, as_json: bool) -> None:
             if sides := _runnable(found, subject, request):
                 _add_counters(found, sides, subject)
                 device = _add_measurements(found, sides, subject, request, crew)
-            work = with_counters(count_work(subject), *(side.counters for side in sides))
+            work = with_counters(counting_work(subject)(), *(side.counters for side in sides))
             found.roofline = find_roofline(work, found.arch, device, found.notes)
             if not as_json:
                 found.print()

@@ -8,9 +8,10 @@ from lowtune.capture.store import Capture
 from lowtune.cli.request import Request
 from lowtune.cli.session import Session
 from lowtune.cli.subjects import prepare
+from lowtune.device.service import make_context
 from lowtune.search.checkpoint import with_earlier_pick
 from lowtune.search.tuning import Tuner
-from lowtune.workers.crew import Crew
+from lowtune.workers.crew import START_SECONDS, Crew
 
 # How many launches are tuned if the user neither names kernels nor sets a budget.
 DEFAULT_LAUNCHES = 50
@@ -20,6 +21,8 @@ def tune_in_turn(request: Request, captures: Sequence[Capture], crew: Crew, out:
     captures = _by_importance(captures)
     if request.command is not None:
         captures = [with_earlier_pick(out, capture) for capture in captures]
+    if request.gpu and any(capture.manifest.has_real_values for capture in captures):
+        crew.device.submit(make_context, seconds=START_SECONDS)
     launches, started, tuned = prepare(request, captures, crew), time.monotonic(), 0
     session = Session(request, out, len(captures))
     tuner = Tuner(crew, request.config, request.target, request.gpu)

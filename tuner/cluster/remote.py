@@ -52,6 +52,7 @@ class RemoteWorker(Worker):
         self._is_running, self.is_busy, self._calls = False, False, 0
 
     def submit(self, function: Callable[..., Any], *args: Any, seconds: float) -> None:
+        self._take_on(function, *args)
         binaries = []
         if self._preload == DEVICE:
             binaries = self._cache.names() if self.wanted is None else [*self._cache.spared, *self.wanted]

@@ -1,5 +1,6 @@
 """The device worker's entry points. It holds one capture at a time."""
 
+import contextlib
 import gc
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +36,13 @@ def warm_up() -> None:
     """Builds Triton's driver module. That makes no context, so it takes no GPU memory from the user's program."""
     hash_compiler()
     _ = triton.runtime.driver.active
+
+
+def make_context() -> None:
+    """Takes half a second, which can pass while the baseline compiles."""
+    # Whatever fails here fails again in `open_bench`, which reports it.
+    with contextlib.suppress(Exception):
+        torch.zeros(1, device="cuda").sum().item()
 
 
 def open_bench(

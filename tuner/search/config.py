@@ -19,6 +19,8 @@ from lowtune.search import constraints
 
 BUILT_IN = Path(str(resources.files("lowtune.configs")))
 BY_ARCH = {"sm90": "h100", "gfx942": "mi300x"}
+# Whoever gives one of these means it to be spent, so it ends the `patience` of earlier layers.
+BUDGETS = {"trials", "time"}
 
 
 def _not_a_switch(value: object) -> object:
@@ -49,6 +51,7 @@ class SearchConfig(Document):
     objective: Annotated[Literal["time", "energy"], AnyCase] = "time"
     profile: bool = False
     stop_at_limit: bool = True
+    patience: Count | None = None
     workers: Annotated[Count, pydantic.Field(le=256)] | None = None
     devices: Literal["all"] | list[int] | None = None
     launches: Count | None = None
@@ -117,6 +120,7 @@ def load_config(names: Sequence[str], target: Target, **flags: Any) -> SearchCon
     for path in (*built_in, *map(_find, names)):
         layer = read_yaml(path)
         overridden = {"set", "space", "constraints", *(key.strip().lower() for key in layer)}
+        overridden |= {"patience"} if overridden & BUDGETS else set()
         kept = {key: value for key, value in merged.items() if key not in overridden}
         config = validated(SearchConfig, kept | layer, path)
         named = config.set.keys() | config.space.keys()
@@ -130,6 +134,8 @@ def load_config(names: Sequence[str], target: Target, **flags: Any) -> SearchCon
         merged = config.model_dump() | tables | added
     given = {key: value for key, value in flags.items() if value is not None}
     given["constraints"] = [*merged["constraints"], *given.get("constraints", ())]
+    if given.keys() & BUDGETS:
+        given.setdefault("patience", None)
     config = validated(SearchConfig, merged | given, "the command line")
     if config.exact and (config.rtol, config.atol) != (None, None):
         raise InputError("exact allows no difference, so it cannot go with rtol or atol; choose one")

@@ -1,7 +1,5 @@
 """The final comparison. The best of many noisy trials flatters itself, so only fresh times are reported."""
 
-from collections.abc import Callable
-
 from lowtune.launch.settings import Settings
 from lowtune.profiles.comparison import Comparison
 from lowtune.reports.run import Trial
@@ -9,7 +7,9 @@ from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device
 from lowtune.search.loop import finding_of, rejection
 from lowtune.search.race import race
+from lowtune.search.sides import begin_anatomies
 from lowtune.search.subject import Subject
+from lowtune.search.worth import Ablation
 
 # Among finalists this close to the fastest, the one that changes least wins.
 TIE = 0.005
@@ -17,20 +17,16 @@ TIE = 0.005
 MAX_RECHECKS = 3
 
 
-def confirm(
-    subject: Subject,
-    history: list[Trial],
-    device: Device,
-    config: SearchConfig,
-    trimmed: Callable[[Settings], Settings] = lambda changes: changes,
-) -> tuple[Trial | None, Comparison | None]:
+def confirm(ablation: Ablation) -> tuple[Trial | None, Comparison | None]:
     """The best candidate that passes every check, if any was faster in its trial, and its fresh comparison.
 
-    `trimmed` may take changes away from a winner that seems to gain, before that comparison.
+    A winner that seems to gain loses its idle changes before that comparison.
     """
-    finalists = _finalists(subject, history, device, config)
+    subject, device, config = ablation.subject, ablation.device, ablation.config
+    finalists = _finalists(subject, ablation.history, device, config)
     if not finalists:
         return None, None
+    ablation.prepare_for([trial.changes for trial in finalists])
     winner, speedup = finalists[0], 1 / (finalists[0].cost or 1)
     if len(finalists) > 1:
         field: list[Settings] = [{}, *(trial.changes for trial in finalists)]
@@ -40,7 +36,8 @@ def confirm(
         ]
         winner, speedup = min(tied, key=lambda pair: (len(pair[0].changes), -pair[1]))
     if speedup > 1 + config.min_gain - TIE:
-        winner = winner.model_copy(update={"changes": dict(trimmed(winner.changes))})
+        winner = winner.model_copy(update={"changes": dict(ablation.trimmed(winner.changes))})
+    begin_anatomies(subject, [{}, winner.changes], ablation.crew)
     return winner, race(subject, [{}, winner.changes], device, config, is_final=True)[0]
 
 

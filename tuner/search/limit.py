@@ -1,11 +1,15 @@
 """How near a launch is to what the hardware allows."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 from lowtune.launch.values import launch_values
 from lowtune.profiles.records import AT_LIMIT, Counters, Roofline, Work
 from lowtune.profiles.roofline import data_sheet_roofline
 from lowtune.reports.run import Trial
+from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device
 from lowtune.search.guide import NOISE
 from lowtune.search.subject import Subject
@@ -19,10 +23,11 @@ CEILING_SECONDS = 60
 PATIENCE = 12
 
 
-def count_work(subject: Subject) -> Work | None:
+def counting_work(subject: Subject) -> Callable[[], Work | None]:
+    """Sets the subject's compiler counting. The function waits for the count."""
     values = launch_values(subject.shipped_call, subject.manifest.has_real_values)
-    work = subject.compiler.call(work_job, subject.job({}), values, seconds=COUNTING_SECONDS)
-    return work if isinstance(work, Work) else None
+    subject.compiler.submit(work_job, subject.job({}), values, seconds=COUNTING_SECONDS)
+    return lambda: work if isinstance(work := subject.compiler.result(), Work) else None
 
 
 def with_counters(work: Work | None, *sides: Counters | None) -> Work | None:
@@ -52,25 +57,29 @@ def find_roofline(work: Work | None, arch: str, device: Device | None, notices: 
 class Finish:
     """Says when a search has nothing left to find."""
 
-    # The cost of a candidate that runs at the limit.
+    # The cost of a candidate that runs at the limit, or 0 where none is known.
     goal: float
+    # Anywhere else, the search ends once this many timed trials in a row have gained nothing.
+    patience: float
     # The author's configs and the neighbours' winners are tried in any case.
     least_trials: int
     is_reached: bool = False
     _best: float = 1.0
     _best_at: int = 0
+    _timed_since: int = 0
     _seen: int = 0
 
     @classmethod
-    def at(cls, roofline: Roofline | None, baseline_us: float, least_trials: int) -> "Finish | None":
-        if roofline is None or not roofline.is_bound:
-            return None
-        return cls(roofline.reached(baseline_us) / AT_LIMIT, least_trials)
+    def of(cls, config: SearchConfig, roofline: Roofline | None, baseline_us: float, least_trials: int) -> Self:
+        is_wanted = config.stop_at_limit and config.objective == "time"
+        goal = roofline.reached(baseline_us) / AT_LIMIT if is_wanted and roofline and roofline.is_bound else 0
+        return cls(goal, config.patience or math.inf, least_trials)
 
     def __call__(self, history: list[Trial]) -> bool:
         for trial in history[self._seen :]:
+            self._timed_since += bool(trial.number and trial.cost)
             if trial.cost and trial.cost < self._best * (1 - NOISE):
-                self._best, self._best_at = trial.cost, trial.number
+                self._best, self._best_at, self._timed_since = trial.cost, trial.number, 0
         self._seen = len(history)
         self.is_reached = self._best <= self.goal and len(history) > max(self._best_at + PATIENCE, self.least_trials)
-        return self.is_reached
+        return self.is_reached or (self._timed_since >= self.patience and len(history) > self.least_trials)

@@ -65,6 +65,8 @@ class Search:
         self._lost: deque[_Asked] = deque()
         self._ready: deque[_Compiled] = deque()
         self._running: dict[Worker, tuple[Device, _Compiled]] = {}
+        # The costs of the best binaries so far, with their places in the cache.
+        self._leaders: list[tuple[float, str]] = []
         self._repeats = 0
         self._is_exhausted = False
         self._checkpoint = checkpoint
@@ -77,12 +79,8 @@ class Search:
 
     def run(self, compilers: list[Worker], report: Callable[[list[Trial], float], None]) -> None:
         """`report` gets the trials so far and an estimate of the seconds left."""
-        try:
-            self._search(compilers, report)
-        finally:
-            # After an error too, or the next launch would get their answers.
-            for worker in self._compiling:
-                worker.stop()
+        # Compilations still under way are left to finish, since a killed worker takes seconds to replace.
+        self._search(compilers, report)
         for worker in [*self._running]:
             self._measured(worker)
 
@@ -102,8 +100,15 @@ class Search:
                     worker.retire_after(COMPILER_LIFETIME_CALLS)
                 elif worker in self._running:
                     self._measured(worker)
+                elif worker in compilers:
+                    worker.drop()
                 elif self._cards:
                     self._cards.opened(worker)
+
+    @property
+    def leading_binaries(self) -> list[str]:
+        """Those that the final comparison is likely to need."""
+        return [folder for _, folder in self._leaders]
 
     @property
     def _card_workers(self) -> list[Worker]:
@@ -199,6 +204,7 @@ class Search:
         outcome, time_share = outcome if isinstance(outcome, tuple) else (outcome, None)
         self._costs[compiled.identity] = outcome if isinstance(outcome, float) else None
         if isinstance(outcome, float):
+            self._leaders = sorted([*self._leaders, (outcome, compiled.binary.folder)])[: 2 * self._config.finalists]
             self._record(compiled.proposal, "ok", outcome, "", compiled.binary, compiled.identity, time_share)
         else:
             status, message = rejection(outcome)

@@ -18,6 +18,10 @@ ANATOMY_SECONDS = 60
 READING_SECONDS = 1.0
 
 
+def begin_anatomies(subject: Subject, field: Sequence[Settings], crew: Crew) -> None:
+    crew.begin(anatomy_job, [subject.job(changes) for changes in field], ANATOMY_SECONDS)
+
+
 def anatomies(subject: Subject, field: Sequence[Settings], crew: Crew) -> list[Side]:
     """One side for each of these changes."""
     jobs = [subject.job(changes) for changes in field]

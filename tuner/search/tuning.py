@@ -15,13 +15,14 @@ from lowtune.lowering.targets import Target
 from lowtune.presets.schema import Check, Entry, Match, Preset, Support
 from lowtune.presets.store import compiler_versions
 from lowtune.reports.run import LaunchResult, Trial
+from lowtune.search.ahead import compile_first_proposals
 from lowtune.search.cards import Cards
 from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device
 from lowtune.search.findings import rejections
 from lowtune.search.host_cost import within_host_pace
-from lowtune.search.limit import Finish, count_work, find_roofline, with_counters
+from lowtune.search.limit import Finish, counting_work, find_roofline, with_counters
 from lowtune.search.loop import Search
 from lowtune.search.sides import add_profiles, anatomies, read_joules
 from lowtune.search.space import Space
@@ -67,21 +68,26 @@ class Tuner:
         started = time.monotonic()
         if subject.survey.effects.foreign_addresses:
             raise LowtuneError("it reads addresses from a tensor or an integer, and no copy of its arguments has them")
-        self.crew.start(with_device=self.measures(subject.manifest))
-        self.crew.cache.clear()
         is_measured = self.measures(subject.manifest)
+        self.crew.recall()
+        self.crew.start(with_device=is_measured)
+        self.crew.cache.clear()
+        if is_measured and not (checkpoint and checkpoint.trials):
+            compile_first_proposals(subject, space, self.config, self.crew)
         job = build_job if is_measured else compile_job
         baseline = expect(self.crew.compilers[0].call(job, subject.job({}), seconds=BASELINE_SECONDS))
-        self.crew.cache.spare_present()
+        if is_measured:
+            self.crew.cache.spare(baseline.folder)
+        counted_work = counting_work(subject)
         device = self.device_for(subject) if is_measured else None
         config, notices = self._within_reach(subject, device)
         if device:
             tried = {name for each in (checkpoint.trials if checkpoint else ()) for name in space.changes(each.point)}
             space = within_host_pace(space, device.baseline.time_us, tried)
-        work = count_work(subject)
+        work = counted_work()
         roofline, finish = find_roofline(work, self.target.arch, device, notices), None
-        if device and config.stop_at_limit and config.objective == "time" and not (space.wished - space.pinned.keys()):
-            finish = None if device.baseline.fault else Finish.at(roofline, device.baseline.time_us, len(space.seeds))
+        if device and not (device.baseline.fault or space.wished - space.pinned.keys()):
+            finish = Finish.of(config, roofline, device.baseline.time_us, len(space.seeds))
         cards = Cards(device, self.crew.devices) if device else None
         search = Search(subject, Study(space, config, journal), config, baseline, cards, checkpoint, finish)
         started -= search.history[-1].seconds
@@ -89,7 +95,7 @@ class Tuner:
             search.history[0].status, search.history[0].cost = "too_large", None
 
         def report(history: list[Trial], seconds_left: float) -> None:
-            self.crew.cache.trim(config.compile_timeout)
+            self.crew.cache.trim(config.compile_timeout, keep=search.leading_binaries)
             progress(history, seconds_left)
 
         search.run(self.crew.compilers, report)

@@ -28,7 +28,7 @@ def ranked(history: list[Trial]) -> list[Trial]:
 def measured_verdict(ablation: Ablation) -> tuple[dict[str, Any], Comparison | None]:
     """Fields of the launch's result, and the final comparison in terms of the objective."""
     subject, device, config = ablation.subject, ablation.device, ablation.config
-    winner, final = confirm(subject, ablation.history, device, config, ablation.trimmed)
+    winner, final = confirm(ablation)
     is_for_time = config.objective == "time"
     baseline_us = round(final.baseline_us if final and is_for_time else device.baseline.time_us, 2)
     telemetry = found if isinstance(found := device.call("telemetry"), Telemetry) else None

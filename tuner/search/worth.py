@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lowtune.launch.settings import Plain, Settings
 from lowtune.profiles.comparison import Comparison
 from lowtune.reports.run import Trial, Worth
+from lowtune.search.ahead import jobs_for
 from lowtune.search.config import SearchConfig
 from lowtune.search.device import Device
 from lowtune.search.loop import newly_unsafe
@@ -35,6 +36,12 @@ class Ablation:
         self.worth: dict[str, Worth] = {}
         self._known = {_key(trial.changes): trial.status == "ok" for trial in self.history}
 
+    def prepare_for(self, finalists: list[Settings]) -> None:
+        """Starts to compile what `trimmed` would ask for first, so that it is ready when their race ends."""
+        reverted = {_key(each): each for changes in finalists for each in self._reverted(changes).values()}
+        unknown = (each for key, each in reverted.items() if key not in self._known)
+        self.crew.begin(build_job, jobs_for(self.subject, unknown), self.config.compile_timeout)
+
     def trimmed(self, changes: Settings) -> Settings:
         """Without the changes that are worth nothing. The result has passed a finalist's check."""
         for passes_left in reversed(range(MAX_PASSES)):
@@ -61,7 +68,7 @@ class Ablation:
 
     def _weigh(self, changes: Settings) -> list[str]:
         """The names that could go, the least worth first."""
-        reverted = {name: _without(changes, name) for name in changes if self._is_permitted(_without(changes, name))}
+        reverted = self._reverted(changes)
         self._try([*reverted.values()])
         working = [name for name, each in reverted.items() if self._known[_key(each)]]
         self.worth |= {name: self._worth(name, changes[name]) for name in reverted}
@@ -73,6 +80,9 @@ class Ablation:
             self.worth[name] = self._worth(name, changes[name], factors[name], (1 / high, 1 / low) if low else None)
         idle = [name for name, factor in factors.items() if factor < 1 + NOTHING and name not in self.space.pinned]
         return sorted(idle, key=factors.__getitem__)
+
+    def _reverted(self, changes: Settings) -> dict[str, Settings]:
+        return {name: _without(changes, name) for name in changes if self._is_permitted(_without(changes, name))}
 
     def _can_replace(self, changes: Settings, simpler: Settings) -> bool:
         if not self._is_permitted(simpler):

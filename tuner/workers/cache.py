@@ -5,7 +5,7 @@ import json
 import shutil
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 # More than can be compiled and not yet measured at one time.
@@ -28,16 +28,17 @@ class Cache:
         self._spared = set()
         self._remove(self._binaries())
 
-    def spare_present(self) -> None:
-        """These may be needed at any time, as a baseline is."""
-        self._spared = set(self._binaries())
+    def spare(self, name: str) -> None:
+        """This binary may be needed at any time, as a baseline is."""
+        self._spared.add(self.folder / name)
 
-    def trim(self, compile_seconds: float = LONGEST_COMPILE_SECONDS) -> None:
+    def trim(self, compile_seconds: float = LONGEST_COMPILE_SECONDS, keep: Collection[str] = ()) -> None:
         """Cheap enough to call after every trial. No compilation under way is older than `compile_seconds`."""
         if time.monotonic() - self._trimmed_at < TRIM_SECONDS:
             return
         self._trimmed_at = time.monotonic()
-        self._remove(sorted(self._binaries(), key=lambda folder: folder.stat().st_mtime)[:-KEPT_BINARIES])
+        old = sorted(self._binaries(), key=lambda folder: folder.stat().st_mtime)[:-KEPT_BINARIES]
+        self._remove([folder for folder in old if folder.name not in keep])
         # A compilation that failed, or was given up, leaves its first stages behind.
         begun = {file.parent for file in self.folder.glob("*/*.source")} - {*self._binaries(), *self._spared}
         self._remove([folder for folder in begun if folder.stat().st_mtime < time.time() - compile_seconds])

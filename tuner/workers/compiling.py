@@ -1,9 +1,11 @@
 """What compile workers do. They import no torch and touch no GPU."""
 
+import contextlib
 import functools
 import math
 import pickle
 import sys
+import time
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +26,10 @@ if TYPE_CHECKING:
     from lowtune.lowering.analysis.launch_values import LaunchValues
     from lowtune.profiles.records import Work
     from lowtune.reports.anatomy import Anatomy
+
+
+# About as long as a launch takes to open on the GPU.
+FILL_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,17 @@ def build_job(job: Job) -> Binary:
     compiled, site = _lowered(job)
     resources = find_resources(compiled, job.target, with_instructions=False)
     return Binary(resources, math.nan, unproven_pipelines(site), cache_folder(compiled))
+
+
+def fill_cache(jobs: list[Job]) -> None:
+    """Begins no job after `FILL_SECONDS`."""
+    until = time.monotonic() + FILL_SECONDS
+    for job in jobs:
+        # Whatever fails here fails again in its trial, which reports it.
+        with contextlib.suppress(Exception):
+            _lowered(replace(job, must_fit=True))
+        if time.monotonic() > until:
+            return
 
 
 def features_job(job: Job, with_instructions: bool) -> tuple[Resources, float]:

@@ -30,6 +30,12 @@ def worker_environment(scratch: Path, cache: Cache) -> dict[str, str]:
     }
 
 
+def _easiest_first(workers: Iterable[Worker]) -> list[Worker]:
+    """Idle ones, then those with the stalest answers, then those that would have to be killed."""
+    available = (each for each in workers if each.is_available)
+    return sorted(available, key=lambda each: (each.is_working, each.is_busy, each.asked_at))
+
+
 class Crew:
     def __init__(self, compilers: int | None = None, masks: Sequence[Mapping[str, str]] = ()) -> None:
         """There is a device worker for each mask, or else one for the default GPU."""
@@ -50,15 +56,45 @@ class Crew:
         for worker in (*self.compilers, *(self.devices if with_device else [])):
             worker.start()
 
+    @property
+    def helpers(self) -> list[Worker]:
+        """The compile workers that could work ahead now. The first is kept for calls that somebody waits for."""
+        return _easiest_first(each for each in self.compilers[1:] if not each.is_working)
+
+    def begin(self, function: Callable[[Any], Any], jobs: Iterable[Any], seconds: float) -> None:
+        """Starts as many as there are helpers for. `map` picks them up, unless their workers are needed first."""
+        self._hand_out(function, [*jobs], self.helpers, seconds)
+
     def map(self, function: Callable[[Any], Any], jobs: Iterable[Any], seconds: float) -> list[Any]:
         """Each job's value or `Failure`, from the compile workers."""
-        outcomes, pending = [], iter(jobs)
-        while batch := [*zip((each for each in self.compilers if each.is_available), pending, strict=False)]:
-            for worker, job in batch:
-                worker.submit(function, job, seconds=seconds)
-            for outcome, job in [(worker.result(), job) for worker, job in batch]:
+        outcomes, waiting = [], [*jobs]
+        while waiting:
+            workers = _easiest_first(self.compilers)
+            batch, waiting = waiting[: len(workers)], waiting[len(workers) :]
+            answers = [worker.result() for worker in self._hand_out(function, batch, workers, seconds)]
+            for outcome, job in zip(answers, batch, strict=True):
                 outcomes.append(self.compilers[0].call(function, job, seconds=seconds) if is_loss(outcome) else outcome)
         return outcomes
+
+    def _hand_out(
+        self, function: Callable[[Any], Any], jobs: list[Any], workers: list[Worker], seconds: float
+    ) -> list[Worker]:
+        """The worker that has each job, as far as `workers` go. One that has it already keeps it."""
+        holders: dict[int, Worker] = {}
+        for number, job in enumerate(jobs):
+            others = (each for each in self.compilers if each.is_busy and each not in holders.values())
+            if holder := next((each for each in others if each.task == (function, job)), None):
+                holders[number] = holder
+        unheld = [number for number in range(len(jobs)) if number not in holders]
+        for number, worker in zip(unheld, [each for each in workers if each not in holders.values()], strict=False):
+            worker.submit(function, jobs[number], seconds=seconds)
+            holders[number] = worker
+        return [holders[number] for number in sorted(holders)]
+
+    def recall(self) -> None:
+        """Ends whatever the compile workers still do for an earlier launch."""
+        for worker in self.compilers:
+            worker.drop()
 
     def __enter__(self) -> Self:
         return self

@@ -50,6 +50,9 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._deadline = math.inf
         self.is_busy = False
+        # The latest call's function and arguments, and when it was made.
+        self.task: tuple[object, ...] = ()
+        self.asked_at = 0.0
         self._calls = 0
         # The binaries in the cache that the next calls need, for a worker that cannot see it. None stands for all.
         self.wanted: list[str] | None = None
@@ -110,6 +113,7 @@ class Worker:
             self.stop()
 
     def submit(self, function: Callable[..., Any], *args: Any, seconds: float) -> None:
+        self._take_on(function, *args)
         self.start()
         assert self._process is not None
         self._was_absent = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
@@ -119,6 +123,22 @@ class Worker:
         # If the worker has died, `result` reports it.
         with contextlib.suppress(ConnectionError):
             self._connection.send((function, args))
+
+    def _take_on(self, *task: object) -> None:
+        self.drop()
+        self.task, self.asked_at = task, time.monotonic()
+
+    @property
+    def is_working(self) -> bool:
+        """False for a busy worker too, once its answer is waiting."""
+        return self.is_busy and not finished([self], 0)
+
+    def drop(self) -> None:
+        """Gives up a call that nobody waits for. Only a worker that is still at it has to be killed."""
+        if self.is_working:
+            self.stop()
+        elif self.is_busy:
+            self.result()
 
     def result(self) -> Any:
         """Waits for the call's value, or gives a `Failure`."""
