@@ -71,19 +71,30 @@ def fence_hazard(site: Site) -> str | None:
     """Why something might rely on the order of the kernel's atomics among its other accesses."""
     accesses, used = find_accesses(site), {value.owner for op in site.ttir.root.walk() for value in op.operands}
     types = {name: site.ttir.argument_type(value) for value, name in site.argument_names.items()}
+    has_stores = any(access.writes and access.op.name not in ATOMICS for access in accesses)
     for atomic in (access for access in accesses if access.op.name in ATOMICS):
         if atomic.op in used:
             return f"the result of an atomic on {atomic.label} is used"
         # An integer may be a flag or a counter that another kernel waits for.
         is_float = atomic.arguments and all(re.match(r"!tt\.ptr<b?f\d", types[name]) for name in atomic.arguments)
-        if not (is_float and _ACCUMULATES.search(atomic.op.text)):
+        if not (is_float and _accumulates_floats(atomic.op)):
             return f"an atomic on {atomic.label} may be a signal, since it is no plain sum or extreme of floats"
+        if has_stores and not depends_on_data(atomic.op.operands[1:2]):
+            return f"an atomic on {atomic.label} may be a signal, since its value comes from no load"
         if any(other.op.name not in ATOMICS and may_overlap(site, atomic, other) for other in accesses):
             return f"the kernel also loads or stores the storage of {atomic.label}"
     is_volatile = any("isVolatile = true" in access.op.text for access in accesses)
-    if is_volatile or has_impure_code(site) or site.ttir.find("tt.call") or site.options.get("launch_pdl"):
+    has_barrier_or_call = any(op.name.endswith((".barrier", "tt.call")) for op in site.ttir.root.walk())
+    if is_volatile or has_barrier_or_call or has_impure_code(site) or site.options.get("launch_pdl"):
         return "the kernel may synchronise with other programs"
     return reordering_hazard(site)
+
+
+def _accumulates_floats(atomic: Op) -> bool:
+    if (found := _ACCUMULATES.search(atomic.text)) is None:
+        return False
+    source = atomic.operands[1].owner
+    return found[1] == "fadd" or (source is not None and source.name == "tt.bitcast")
 
 
 def layout_hazard(site: Site, access: Access) -> str | None:

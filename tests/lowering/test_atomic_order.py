@@ -34,6 +34,13 @@ def tally(X, Sum, Peak, Flag, FORM: tl.constexpr):
         tl.atomic_add(Flag, 1)
     elif FORM == "swap":
         tl.atomic_xchg(Peak, 1.0)
+    elif FORM == "bits":
+        tl.atomic_max(Peak.to(tl.pointer_type(tl.int32)), tl.max(x).to(tl.int32))
+    elif FORM == "float counter":
+        tl.store(row, 2 * x)
+        tl.atomic_add(Peak, 1.0)
+    elif FORM == "barrier":
+        tl.debug_barrier()
 
 
 def tallying(form="plain", device="cpu"):
@@ -56,6 +63,9 @@ def test_the_fences_go_and_the_atomics_stay(arch, form):
         ("used", "the result of an atomic on Sum is used"),
         ("counter", "an atomic on Flag may be a signal"),
         ("swap", "an atomic on Peak may be a signal"),
+        ("bits", "an atomic on Peak may be a signal"),
+        ("float counter", "its value comes from no load"),
+        ("barrier", "may synchronise"),
         ("release", "an atomic on Peak may be a signal"),
         ("system", "an atomic on Sum may be a signal"),
         ("cleared", "also loads or stores the storage of Sum"),

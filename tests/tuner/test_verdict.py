@@ -198,6 +198,9 @@ def test_a_budget_of_the_users_own_is_spent(tmp_path):
     (tmp_path / "seed.yaml").write_text("seed: 1")
     assert load_config([str(tmp_path / "seed.yaml")], TARGET, trials=None).patience == 100
     assert load_config([str(tmp_path / "both.yaml")], TARGET).patience == 7
+    assert load_config([str(tmp_path / "both.yaml"), "quick"], TARGET, time=60).patience == 7
+    (tmp_path / "whole.yaml").write_text("stop_at_limit: off")
+    assert load_config([str(tmp_path / "whole.yaml")], TARGET).patience is None
     assert load_config(["thorough"], TARGET).patience is load_config([], TARGET, trials=50).patience is None
 
 

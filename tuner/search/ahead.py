@@ -18,6 +18,9 @@ FIRST_PROPOSALS_EACH = 3
 
 def compile_first_proposals(subject: Subject, space: Space, config: SearchConfig, crew: Crew) -> None:
     """A study proposes alike until it is told a cost, so the real one will find these in the cache."""
+    # A worker on another machine fills no cache that the search reads.
+    if any(worker.mask is None for worker in crew.helpers):
+        return
     study, count = Study(space, config, None), len(crew.helpers)
     proposals = itertools.islice(iter(study.ask, None), min(FIRST_PROPOSALS_EACH * count, config.trials - 1))
     jobs = jobs_for(subject, (proposal.changes for proposal in proposals))

@@ -19,7 +19,7 @@ from lowtune.search import constraints
 
 BUILT_IN = Path(str(resources.files("lowtune.configs")))
 BY_ARCH = {"sm90": "h100", "gfx942": "mi300x"}
-# Whoever gives one of these means it to be spent, so it ends the `patience` of earlier layers.
+# Whoever gives one of these means it to be spent, so the default `patience` does not hold.
 BUDGETS = {"trials", "time"}
 
 
@@ -116,11 +116,13 @@ class SearchConfig(Document):
 def load_config(names: Sequence[str], target: Target, **flags: Any) -> SearchConfig:
     """Each layer overrides those before it: the default, the target's, the named ones, then flags."""
     merged: dict[str, Any] = {}
+    chosen: set[str] = set()
     built_in = [BUILT_IN / f"{name}.yaml" for name in ("default", BY_ARCH.get(target.arch)) if name]
-    for path in (*built_in, *map(_find, names)):
+    for number, path in enumerate((*built_in, *map(_find, names))):
         layer = read_yaml(path)
         overridden = {"set", "space", "constraints", *(key.strip().lower() for key in layer)}
-        overridden |= {"patience"} if overridden & BUDGETS else set()
+        if number >= len(built_in):
+            chosen |= overridden
         kept = {key: value for key, value in merged.items() if key not in overridden}
         config = validated(SearchConfig, kept | layer, path)
         named = config.set.keys() | config.space.keys()
@@ -134,8 +136,9 @@ def load_config(names: Sequence[str], target: Target, **flags: Any) -> SearchCon
         merged = config.model_dump() | tables | added
     given = {key: value for key, value in flags.items() if value is not None}
     given["constraints"] = [*merged["constraints"], *given.get("constraints", ())]
-    if given.keys() & BUDGETS:
-        given.setdefault("patience", None)
+    chosen |= given.keys()
+    if "patience" not in chosen and (chosen & BUDGETS or not merged["stop_at_limit"]):
+        given["patience"] = None
     config = validated(SearchConfig, merged | given, "the command line")
     if config.exact and (config.rtol, config.atol) != (None, None):
         raise InputError("exact allows no difference, so it cannot go with rtol or atol; choose one")

@@ -14,7 +14,7 @@ from lowtune.search.device import Device
 from lowtune.search.guide import NOISE
 from lowtune.search.subject import Subject
 from lowtune.workers.compiling import work_job
-from lowtune.workers.process import Failure
+from lowtune.workers.process import Failure, is_loss
 
 COUNTING_SECONDS = 30
 # The first ceilings of a worker compile kernels and load the vendor's matrix library.
@@ -26,8 +26,15 @@ PATIENCE = 12
 def counting_work(subject: Subject) -> Callable[[], Work | None]:
     """Sets the subject's compiler counting. The function waits for the count."""
     values = launch_values(subject.shipped_call, subject.manifest.has_real_values)
-    subject.compiler.submit(work_job, subject.job({}), values, seconds=COUNTING_SECONDS)
-    return lambda: work if isinstance(work := subject.compiler.result(), Work) else None
+    task = (work_job, subject.job({}), values)
+    subject.compiler.submit(*task, seconds=COUNTING_SECONDS)
+
+    def counted() -> Work | None:
+        if is_loss(work := subject.compiler.result()):
+            work = subject.compiler.call(*task, seconds=COUNTING_SECONDS)
+        return work if isinstance(work, Work) else None
+
+    return counted
 
 
 def with_counters(work: Work | None, *sides: Counters | None) -> Work | None:

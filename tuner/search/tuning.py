@@ -111,6 +111,7 @@ class Tuner:
         changes = outcome.setdefault("changes", {})
         field: list[Settings] = [{}, changes] if changes else [{}]
         sides = anatomies(subject, field, self.crew)
+        self.crew.recall()
         if final and config.objective == "energy":
             for side, joules in zip(sides, (final.baseline_us, final.candidate_us), strict=False):
                 side.joules = joules

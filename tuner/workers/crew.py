@@ -92,7 +92,7 @@ class Crew:
         return [holders[number] for number in sorted(holders)]
 
     def recall(self) -> None:
-        """Ends whatever the compile workers still do for an earlier launch."""
+        """Ends whatever the compile workers still do that nobody waits for."""
         for worker in self.compilers:
             worker.drop()
 
