@@ -23,10 +23,8 @@ entries:
     num_warps: 4
     num_ctas: 1
     num_stages: 3
-    loop_stages.2: 2
+    tma: 'on'
     program_order: grouped_reversed
-    vector_width.Out: 64
-    warp_layout: lanes8
   shipped:
     QUERIES: 64
     KEYS: 64
@@ -35,9 +33,9 @@ entries:
     num_stages: 3
   evidence:
     kind: measured
-    baseline_us: 379.29
-    best_us: 315.96
-    speedup: 1.2
-    interval: [1.199, 1.202]
+    baseline_us: 373.04
+    best_us: 300.84
+    speedup: 1.24
+    interval: [1.238, 1.242]
     tolerance:
       Out: 0.0625

@@ -33,9 +33,9 @@ entries:
     num_stages: 3
   evidence:
     kind: measured
-    baseline_us: 43.92
-    best_us: 41.64
-    speedup: 1.055
-    interval: [1.054, 1.055]
+    baseline_us: 44.1
+    best_us: 41.58
+    speedup: 1.061
+    interval: [1.06, 1.061]
     tolerance:
       Out: 0.00195

@@ -25,10 +25,10 @@ entries:
     loop_stages: 4
   evidence:
     kind: measured
-    baseline_us: 97.66
-    best_us: 70.69
-    speedup: 1.382
-    interval: [1.38, 1.382]
+    baseline_us: 99.42
+    best_us: 72.65
+    speedup: 1.369
+    interval: [1.368, 1.37]
     tolerance:
       GradX: 0.0156
       GradGainParts: 0.000122

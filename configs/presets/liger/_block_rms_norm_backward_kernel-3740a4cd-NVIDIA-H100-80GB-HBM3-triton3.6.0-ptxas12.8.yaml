@@ -36,15 +36,15 @@ entries:
       dX_ptr: 0
     grid: [132, 1, 1]
   knobs:
-    loop_stages: 8
+    loop_stages: 6
     specialize: 'on'
     warp_layout: columns
   evidence:
     kind: measured
-    baseline_us: 197.67
-    best_us: 72.36
-    speedup: 2.732
-    interval: [2.729, 2.733]
+    baseline_us: 197.28
+    best_us: 73.8
+    speedup: 2.673
+    interval: [2.67, 2.675]
     tolerance:
       dX_ptr: 0.0156
       dW_ptr: 0.000122

@@ -26,16 +26,17 @@ entries:
       dtype: bf16
     grid: [32, 32, 1]
   knobs:
+    atomic_order: relaxed
     num_warps: 8
-    load_cache: two_pass
+    load_cache.X_ptr: two_pass
     store_cache: evict_first
   evidence:
     kind: measured
-    baseline_us: 158.86
-    best_us: 150.05
-    speedup: 1.059
-    interval: [1.057, 1.059]
+    baseline_us: 159.63
+    best_us: 115.47
+    speedup: 1.382
+    interval: [1.381, 1.384]
     tolerance:
       DX_ptr: 0.0625
-      DW_ptr: 0.0862
-      DB_ptr: 0.0928
+      DW_ptr: 0.0903
+      DB_ptr: 0.123

@@ -29,15 +29,13 @@ entries:
     grid: [32, 32, 1]
   knobs:
     specialize: 'on'
-    program_order: grouped32_reversed
-    load_cache: two_pass
-    store_cache: evict_first
+    store_cache: no_allocate
   evidence:
     kind: measured
-    baseline_us: 1108.22
-    best_us: 50.51
-    speedup: 21.939
-    interval: [21.905, 21.985]
+    baseline_us: 1124.53
+    best_us: 53.08
+    speedup: 21.185
+    interval: [21.157, 21.227]
     tolerance:
       Y_ptr: 0.0156
       Mean_ptr: 0.0156

@@ -36,10 +36,10 @@ entries:
     loop_stages: 4
   evidence:
     kind: measured
-    baseline_us: 123.02
-    best_us: 91.46
-    speedup: 1.345
-    interval: [1.344, 1.346]
+    baseline_us: 124.18
+    best_us: 92.84
+    speedup: 1.338
+    interval: [1.337, 1.338]
     tolerance:
       DX_ptr: 0.0156
       DW_ptr: 0.000122

@@ -31,10 +31,10 @@ entries:
     num_warps: 8
   evidence:
     kind: measured
-    baseline_us: 76.36
-    best_us: 58.31
-    speedup: 1.31
-    interval: [1.309, 1.31]
+    baseline_us: 76.35
+    best_us: 58.56
+    speedup: 1.304
+    interval: [1.303, 1.305]
     tolerance:
       Y_ptr: 0.0156
       Mean_ptr: 0.000122

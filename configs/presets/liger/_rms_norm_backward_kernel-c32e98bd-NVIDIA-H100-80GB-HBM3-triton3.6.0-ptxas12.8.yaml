@@ -37,13 +37,12 @@ entries:
     grid: [132, 1, 1]
   knobs:
     loop_stages: 4
-    load_cache: no_allocate
   evidence:
     kind: measured
-    baseline_us: 100.25
-    best_us: 71.59
-    speedup: 1.4
-    interval: [1.399, 1.402]
+    baseline_us: 101.13
+    best_us: 73.3
+    speedup: 1.38
+    interval: [1.378, 1.381]
     tolerance:
       dX_ptr: 0.0156
       dW_ptr: 0.000122

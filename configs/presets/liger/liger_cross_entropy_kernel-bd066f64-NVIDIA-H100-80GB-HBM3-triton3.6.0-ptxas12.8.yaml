@@ -41,14 +41,14 @@ entries:
     grid: [2048, 1, 1]
   knobs:
     specialize: 'on'
-    store_cache: no_allocate
+    store_cache.X_ptr: no_allocate
     loop_unroll.2: 2
   evidence:
     kind: measured
-    baseline_us: 513.95
-    best_us: 441.97
-    speedup: 1.163
-    interval: [1.162, 1.163]
+    baseline_us: 517.34
+    best_us: 444.22
+    speedup: 1.165
+    interval: [1.164, 1.165]
     tolerance:
       X_ptr: 0.0156
       loss_ptr: 0.000122
