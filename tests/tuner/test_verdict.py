@@ -226,3 +226,11 @@ def test_a_later_run_finds_the_measured_winners_of_a_folder(tune, home):
     (home / f"{result.kernel}-broken.yaml").write_text("entries: [")
     assert stored_winners(home, result.kernel) == [{"num_warps": 1}]
     assert stored_winners(home, "another") == []
+
+
+def test_work_is_counted_although_its_worker_is_killed(home):
+    with Crew(1) as crew:
+        subject = Subject(find_captures(home / "saved")[0], TARGET, crew.compilers[0])
+        expected = limit.counting_work(subject)()
+        subject.compiler._process.kill()
+        assert expected.bytes_written and limit.counting_work(subject)() == expected
