@@ -70,22 +70,20 @@ def reordering_hazard(site: Site) -> str | None:
 def fence_hazard(site: Site) -> str | None:
     """Why something might rely on the order of the kernel's atomics among its other accesses."""
     accesses, used = find_accesses(site), {value.owner for op in site.ttir.root.walk() for value in op.operands}
-    types = {name: site.ttir.argument_type(value) for value, name in site.argument_names.items()}
+    elements = {name: pointee(site.ttir.argument_type(value)) or "" for value, name in site.argument_names.items()}
     has_stores = any(access.writes and access.op.name not in ATOMICS for access in accesses)
     for atomic in (access for access in accesses if access.op.name in ATOMICS):
         if atomic.op in used:
             return f"the result of an atomic on {atomic.label} is used"
         # An integer may be a flag or a counter that another kernel waits for.
-        is_float = atomic.arguments and all(re.match(r"!tt\.ptr<b?f\d", types[name]) for name in atomic.arguments)
+        is_float = atomic.arguments and all(re.match(r"b?f\d", elements[name]) for name in atomic.arguments)
         if not (is_float and _accumulates_floats(atomic.op)):
             return f"an atomic on {atomic.label} may be a signal, since it is no plain sum or extreme of floats"
         if has_stores and not depends_on_data(atomic.op.operands[1:2]):
             return f"an atomic on {atomic.label} may be a signal, since its value comes from no load"
         if any(other.op.name not in ATOMICS and may_overlap(site, atomic, other) for other in accesses):
             return f"the kernel also loads or stores the storage of {atomic.label}"
-    is_volatile = any("isVolatile = true" in access.op.text for access in accesses)
-    has_barrier_or_call = any(op.name.endswith((".barrier", "tt.call")) for op in site.ttir.root.walk())
-    if is_volatile or has_barrier_or_call or has_impure_code(site) or site.options.get("launch_pdl"):
+    if is_ordered(site) or site.ttir.find("tt.call") or has_impure_code(site) or site.options.get("launch_pdl"):
         return "the kernel may synchronise with other programs"
     return reordering_hazard(site)
 
@@ -136,6 +134,14 @@ def epilogue_hazard(site: Site, store: Access) -> str | None:
         if other.writes or other.op not in feeding or any(other.op.is_inside(loop) for loop in loops):
             return f"the kernel touches the storage of {store.label} elsewhere too"
     return None
+
+
+def is_ordered(site: Site) -> bool:
+    """Whether the author may have put a load after a signal, which can come from another kernel too."""
+    ops = [*site.ttir.root.walk()]
+    if any("isVolatile = true" in op.text or op.name.endswith(".barrier") for op in ops):
+        return True
+    return any(value.owner.name in ATOMICS for op in ops for value in op.operands)
 
 
 def has_impure_code(site: Site) -> bool:

@@ -1,8 +1,8 @@
 """What it takes for one block to run several of a kernel's programs, one after another."""
 
 from lowtune.lowering.analysis.accesses import find_accesses, may_overlap
-from lowtune.lowering.analysis.dataflow import ATOMICS, SIGNALS, inner_loops
-from lowtune.lowering.analysis.hazards import has_impure_code, pipelining_hazard, reordering_hazard
+from lowtune.lowering.analysis.dataflow import SIGNALS, inner_loops
+from lowtune.lowering.analysis.hazards import has_impure_code, is_ordered, pipelining_hazard, reordering_hazard
 from lowtune.lowering.ir import Op
 from lowtune.lowering.site import Site
 
@@ -36,7 +36,7 @@ def looping_hazard(site: Site) -> str | None:
 
 def common_ops(site: Site) -> list[Op]:
     """The kernel's outermost operations that give the same in every program, in order."""
-    constant = [] if _is_ordered(site) else _unwritten_loads(site)
+    constant = [] if is_ordered(site) else _unwritten_loads(site)
     known, found = {site.ttir.kernel}, []
     for op in site.ttir.kernel.regions[0].ops:
         if (op.name.startswith(PURE) or op in constant) and all(value.owner in known for value in op.operands):
@@ -48,7 +48,7 @@ def common_ops(site: Site) -> list[Op]:
 def may_load_ahead(site: Site, loop: Op) -> bool:
     """Whether, in a loop over programs, one's loads may be issued before the one before it has ended."""
     # Triton's pipeliner aborts on an operation that it cannot mask.
-    if _is_ordered(site) or site.ttir.find("tt.call", "tt.atomic_cas", "tt.assert", *SIGNALS):
+    if is_ordered(site) or site.ttir.find("tt.call", "tt.atomic_cas", "tt.assert", *SIGNALS):
         return False
     if inner_loops(loop):
         # The inner loop is to be fused or folded away, so no order within it can be relied on.
@@ -61,11 +61,3 @@ def _unwritten_loads(site: Site) -> list[Op]:
     writes = [access for access in accesses if access.writes]
     loads = (access for access in accesses if access.is_plain_read)
     return [load.op for load in loads if not any(may_overlap(site, load, write) for write in writes)]
-
-
-def _is_ordered(site: Site) -> bool:
-    """Whether the author may have put a load after a signal, which can come from another kernel too."""
-    ops = [*site.ttir.root.walk()]
-    if any("isVolatile = true" in op.text or op.name.endswith(".barrier") for op in ops):
-        return True
-    return any(value.owner.name in ATOMICS for op in ops for value in op.operands)
