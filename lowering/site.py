@@ -27,6 +27,8 @@ class LaunchFacts:
     places: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     row_pitches: Mapping[str, int] = field(default_factory=dict)
     grid: tuple[int, int, int] | None = None
+    # Pointers to 16-bit floats where the other half of each element's 32-bit word is an element too.
+    paired: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

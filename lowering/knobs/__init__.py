@@ -4,6 +4,7 @@ from lowtune.lowering.knob import Knob
 from lowtune.lowering.knobs.amd_schedules import InThreadTranspose, PingPong
 from lowtune.lowering.knobs.async_copy import AsyncCopy
 from lowtune.lowering.knobs.atomic_order import AtomicOrder
+from lowtune.lowering.knobs.atomic_pairs import AtomicPairs
 from lowtune.lowering.knobs.buffer_ops import BufferAtomics, BufferOps
 from lowtune.lowering.knobs.cache_policy import LoadCache, StoreCache
 from lowtune.lowering.knobs.cache_swizzle_stride import CacheSwizzleStride
@@ -14,6 +15,7 @@ from lowtune.lowering.knobs.loop_unroll import LoopUnroll
 from lowtune.lowering.knobs.options import KPack, MatrixInstrNonKDim, MaxNReg, NumCtas, NumStages, NumWarps, WavesPerEu
 from lowtune.lowering.knobs.persistent import Persistent
 from lowtune.lowering.knobs.program_order import ProgramOrder
+from lowtune.lowering.knobs.reduction_merge import ReductionMerge
 from lowtune.lowering.knobs.register_level import RegisterLevel
 from lowtune.lowering.knobs.shared_swizzle import SharedSwizzle
 from lowtune.lowering.knobs.specialize import Specialize
@@ -29,6 +31,8 @@ KNOBS: dict[str, Knob] = {
         LoopStages(),
         Specialize(),
         AtomicOrder(),
+        AtomicPairs(),
+        ReductionMerge(),
         Tma(),
         NumWarps(),
         ProgramOrder(),

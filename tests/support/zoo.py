@@ -349,3 +349,22 @@ def read_back(size):
     x, total = torch.randn(64, size(128)), torch.zeros(64, size(128))
     launch = launch_of(accumulate_in_memory, (4,), x, total, total, x.shape[1], 7)
     return Case(launch, total, x.double() * (2 - 2**-6))
+
+
+@triton.jit
+def tally_moments(X, Totals, rows, width):
+    column = tl.arange(0, 1024)
+    for row in range(tl.program_id(0), rows, tl.num_programs(0)):
+        x = tl.load(X + row * width + column, column < width, 0.0)
+        totals = Totals + row % 2 * 3
+        tl.atomic_add(totals, tl.sum(x))
+        tl.atomic_add(totals + 1, tl.sum(x * x))
+        tl.atomic_add(totals + 2, tl.max(x))
+
+
+@case
+def moments(size):
+    # Small integers, so that half floats sum them exactly in any order.
+    x, totals = (0.4 * halves(12, size(1024))).round(), torch.zeros(2, 3, dtype=torch.float16)
+    by_row = torch.stack([x.double().sum(1), x.double().square().sum(1), x.double().amax(1)], 1)
+    return Case(launch_of(tally_moments, (3,), x, totals, *x.shape), totals, by_row.view(6, 2, 3).sum(0))

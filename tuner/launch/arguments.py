@@ -10,6 +10,8 @@ from lowtune.lowering.internals import TensorWrapper
 from lowtune.lowering.site import LaunchFacts
 
 Grid = tuple[int, int, int]
+# In bytes. Triton and presets tell only whether a pointer is a multiple of this.
+ALIGNMENT = 16
 
 
 def leaves(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -94,4 +96,15 @@ def launch_facts(kernel: Any, arguments: Mapping[str, Any], grid: Grid) -> Launc
             if tensor.dim() > 1
         },
         grid=grid,
+        paired=tuple(name for name, tensor in named.items() if _holds_whole_pairs(tensor)),
     )
+
+
+def _holds_whole_pairs(tensor: torch.Tensor) -> bool:
+    if tensor.dtype not in (torch.float16, torch.bfloat16) or tensor.data_ptr() % ALIGNMENT:
+        return False
+    if tensor.is_contiguous():
+        return tensor.numel() % 2 == 0
+    # Runs of even length, each of which starts a word.
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return [(size % 2, step) for size, step in axes if size > 1 and step % 2] == [(0, 1)]

@@ -48,6 +48,7 @@ class Call:
             integers={name: value for name, value in facts.integers.items() if name not in self.varying},
             row_pitches={name: pitch for name, pitch in facts.row_pitches.items() if name not in self.varying},
             grid=None if "grid" in self.varying else facts.grid,
+            paired=tuple(name for name in facts.paired if name not in self.varying),
         )
 
 

@@ -4,12 +4,11 @@ from typing import Any
 
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from lowtune.launch.arguments import constexpr_names, leaves, places, tensor_of, tensors, varying_integers
+from lowtune.launch.arguments import ALIGNMENT, constexpr_names, leaves, places, tensor_of, tensors, varying_integers
 from lowtune.launch.call import Launch
 from lowtune.launch.identity import name_of
 from lowtune.launch.settings import plain
 
-ALIGNMENT = 16
 LARGEST_BUFFER = 2**31 - 1
 
 

@@ -10,8 +10,9 @@ import torch
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from lowtune.launch.arguments import ALIGNMENT
 from lowtune.launch.identity import name_of
-from lowtune.launch.match import ALIGNMENT, LARGEST_BUFFER
+from lowtune.launch.match import LARGEST_BUFFER
 from lowtune.lowering.internals import JITCallable, TensorWrapper
 
 SIMPLE = (int, float, str, type(None), tl.dtype, torch.dtype, JITCallable)

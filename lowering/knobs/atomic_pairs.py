@@ -1,0 +1,71 @@
+import re
+from collections.abc import Sequence
+
+from lowtune.lowering.analysis.accesses import pointer_arguments
+from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.ir_types import pointee
+from lowtune.lowering.knob import Knob, KnobValue
+from lowtune.lowering.knobs.vendors import only_nvidia
+from lowtune.lowering.pipeline import Pipeline
+from lowtune.lowering.site import Site
+from lowtune.lowering.targets import Target
+
+# As Triton writes it in the LLVM IR. A `red` has no result.
+_LONE_SUM = re.compile(
+    r"(?P<guard>@\$\d) (?P<instruction>(?:atom|red)\.global\.(?:gpu|cta)\.\w+\.add\.noftz\.b?f16) "
+    r"(?:(?P<result>\$\d), )?\[ (?P<address>\$\d) \+ 0 \], (?P<addend>\$\d);"
+)
+
+
+class AtomicPairs(Knob):
+    """Whether an atomic sum on a lone 16-bit float goes to its 32-bit word, and adds nothing to the other half.
+
+    The hardware sums only pairs. A lone float takes a compare-and-swap loop, which the program must wait for.
+    """
+
+    name = "atomic_pairs"
+    accepted = ("on", "off")
+    teams = ({"atomic_pairs": "on", "atomic_order": "relaxed"},)
+
+    def lacking(self, target: Target) -> str | None:
+        return only_nvidia(target)
+
+    def offer(self, site: Site) -> Sequence[KnobValue]:
+        sums = [op for op in site.ttir.find("tt.atomic_rmw") if " fadd," in op.text]
+        halves = {op: element for op in sums if (element := pointee(op.types)) in ("f16", "bf16")}
+        if not halves:
+            raise KnobRefused("the kernel has no atomic sum of 16-bit floats")
+        if site.target.arch in ("sm80", "sm86", "sm89") and "f16" not in halves.values():
+            raise KnobRefused("pairs of bfloat16 need sm90")
+        elements = {name: pointee(site.ttir.argument_type(value)) for value, name in site.argument_names.items()}
+        for op, element in halves.items():
+            if not (names := pointer_arguments(site, op.operands[:1])):
+                raise KnobRefused("an atomic sum goes to an unknown address")
+            # The sum changes a NaN's bits, so the other half must not be data of another type.
+            for name in sorted(names):
+                if name not in site.facts.paired or elements[name] != element:
+                    raise KnobRefused(f"{name} is not known to be aligned, and to hold only whole pairs of such floats")
+        return ("on",)
+
+    def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
+        if value == "on":
+            pipeline.llir.append(lambda llir: _LONE_SUM.sub(_paired, llir))
+
+
+def _paired(lone: re.Match[str]) -> str:
+    guard, result, address = lone["guard"], lone["result"], lone["address"]
+    lines = [
+        "{ .reg .b16 nothing; .reg .b32 shift, pair; .reg .b64 word;",
+        # Adding -0 keeps every number, and the sign of either zero.
+        "mov.b16 nothing, 0x8000;",
+        f"and.b64 word, {address}, -4;",
+        f"cvt.u32.u64 shift, {address};",
+        "and.b32 shift, shift, 2;",
+        "shl.b32 shift, shift, 3;",
+        f"mov.b32 pair, {{{lone['addend']}, nothing}};",
+        "shf.l.wrap.b32 pair, pair, pair, shift;",
+        f"{guard} {lone['instruction']}x2 {'pair, ' if result else ''}[word], pair;",
+        *(["shr.b32 pair, pair, shift;", f"{guard} cvt.u16.u32 {result}, pair;"] if result else []),
+        "}",
+    ]
+    return r"\0A\09".join(lines)
