@@ -14,6 +14,8 @@ from lowtune.lowering.site import Site
 PIPELINED_BY_DEFAULT = (*DOTS, "tt.descriptor_load", "tt.descriptor_gather")
 # Triton takes the extremes of floats on their bits. Any other order or scope is the author's own choice.
 _ACCUMULATES = re.compile(r"tt\.atomic_rmw (fadd|u?max|u?min), (acq_rel|relaxed), (gpu|cta), ")
+# Negative floats order as their bits do in reverse.
+_FLOAT_ATOMIC_KINDS = {"fadd": "add", "max": "max", "umin": "max", "min": "min", "umax": "min"}
 
 
 def pipelining_hazard(site: Site, loop: Op) -> str | None:
@@ -81,11 +83,20 @@ def fence_hazard(site: Site) -> str | None:
             return f"an atomic on {atomic.label} may be a signal, since it is no plain sum or extreme of floats"
         if has_stores and not depends_on_data(atomic.op.operands[1:2]):
             return f"an atomic on {atomic.label} may be a signal, since its value comes from no load"
-        if any(other.op.name not in ATOMICS and may_overlap(site, atomic, other) for other in accesses):
+        sharing = [other.op for other in accesses if may_overlap(site, atomic, other)]
+        if any(op.name not in ATOMICS for op in sharing):
             return f"the kernel also loads or stores the storage of {atomic.label}"
+        if len({float_atomic_kind(op) for op in sharing} - {None}) > 1:
+            return f"atomics of different kinds go to the storage of {atomic.label}, so their order matters"
     if is_ordered(site) or site.ttir.find("tt.call") or has_impure_code(site) or site.options.get("launch_pdl"):
         return "the kernel may synchronise with other programs"
     return reordering_hazard(site)
+
+
+def float_atomic_kind(atomic: Op) -> str | None:
+    """`add`, `max` or `min`, for an atomic on floats."""
+    found = re.search(r"tt\.atomic_rmw (\w+),", atomic.text)
+    return _FLOAT_ATOMIC_KINDS.get(found[1]) if found else None
 
 
 def _accumulates_floats(atomic: Op) -> bool:

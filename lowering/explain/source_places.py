@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from lowtune.lowering.analysis.accesses import at_stage, find_accesses
 from lowtune.lowering.analysis.dataflow import numbered_loops
+from lowtune.lowering.analysis.hazards import float_atomic_kind
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.internals import Specialization, compile_kernel
 from lowtune.lowering.ir import ANY_LOCATION, NAME, STRING, Module, Op, Position
@@ -25,8 +26,6 @@ _RANGE_KEYWORDS = {
     "warp_specialize": "warp_specialize",
 }
 WITH_SOURCE_FORM = (*_RANGE_KEYWORDS, "load_cache", "store_cache", "specialize", "atomic_order")
-# The function that makes each kind of atomic on floats. Negative floats order as their bits do in reverse.
-_ATOMIC_CALLS = {"fadd": "add", "max": "max", "umin": "max", "min": "min", "umax": "min"}
 
 _TOKEN = re.compile(rf"{STRING}|{NAME}(?:#\d+)?|#\w+")
 _PURE = re.compile(
@@ -149,7 +148,7 @@ def _changes(name: str, knobs: Mapping[str, KnobValue], site: Site, pipeline: Pi
             changes[access.op] = Place(setting, knob.operation.removeprefix("tt."), position(access.op), keywords)
     elif name == "atomic_order":
         for op in (each for each in module.find("tt.atomic_rmw") if each.text != texts[each]):
-            function = f"atomic_{_ATOMIC_CALLS[op.text.split()[3].rstrip(',')]}"
+            function = f"atomic_{float_atomic_kind(op)}"
             changes[op] = Place(name, function, position(op), {"sem": knobs[name]})
     elif keyword:
         for loop in (each for each in loops.values() if _attribute(each, keyword) != attributes[each]):

@@ -1,8 +1,9 @@
 import re
 from collections.abc import Sequence
 
-from lowtune.lowering.analysis.accesses import pointer_arguments
+from lowtune.lowering.analysis.accesses import find_accesses, has_foreign_addresses, may_overlap
 from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.ir import Op
 from lowtune.lowering.ir_types import pointee
 from lowtune.lowering.knob import Knob, KnobValue
 from lowtune.lowering.knobs.vendors import only_nvidia
@@ -37,19 +38,30 @@ class AtomicPairs(Knob):
             raise KnobRefused("the kernel has no atomic sum of 16-bit floats")
         if site.target.arch in ("sm80", "sm86", "sm89") and "f16" not in halves.values():
             raise KnobRefused("pairs of bfloat16 need sm90")
-        elements = {name: pointee(site.ttir.argument_type(value)) for value, name in site.argument_names.items()}
         for op, element in halves.items():
-            if not (names := pointer_arguments(site, op.operands[:1])):
-                raise KnobRefused("an atomic sum goes to an unknown address")
-            # The sum changes a NaN's bits, so the other half must not be data of another type.
-            for name in sorted(names):
-                if name not in site.facts.paired or elements[name] != element:
-                    raise KnobRefused(f"{name} is not known to be aligned, and to hold only whole pairs of such floats")
+            if hazard := _neighbour_hazard(site, op, element):
+                raise KnobRefused(hazard)
         return ("on",)
 
     def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
         if value == "on":
             pipeline.llir.append(lambda llir: _LONE_SUM.sub(_paired, llir))
+
+
+def _neighbour_hazard(site: Site, atomic: Op, element: str) -> str | None:
+    """Why the other half may be data of another type. The sum changes the bits of whatever looks like a NaN."""
+    accesses, places = find_accesses(site), site.facts.places
+    own = next((access for access in accesses if access.op is atomic), None)
+    if own is None or not own.arguments or has_foreign_addresses(site):
+        return "an atomic sum may go to an unknown address"
+    if loose := sorted(own.arguments.difference(site.facts.paired)):
+        return f"{loose[0]} is not known to be aligned, and to hold only whole pairs of such floats"
+    storages = {places[name][0] for name in own.arguments}
+    views = [value for value, name in site.argument_names.items() if name in places and places[name][0] in storages]
+    types = [*map(site.ttir.argument_type, views), *(a.op.types for a in accesses if may_overlap(site, own, a))]
+    if any(pointee(each) != element for each in types):
+        return f"the storage of {own.label} is also used as another type"
+    return None
 
 
 def _paired(lone: re.Match[str]) -> str:

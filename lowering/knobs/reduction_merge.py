@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lowtune.lowering.analysis.accesses import at_stage, find_accesses
-from lowtune.lowering.analysis.dataflow import ATOMICS
+from lowtune.lowering.analysis.dataflow import ATOMICS, STORES
 from lowtune.lowering.analysis.hazards import fence_hazard, shares_written_storage
 from lowtune.lowering.analysis.programs import PURE
 from lowtune.lowering.errors import KnobRefused
@@ -29,7 +29,7 @@ _THREADS_ACCESSES = (
 class ReductionMerge(Knob):
     """Whether independent reductions of like tiles share one exchange between warps, and its barriers.
 
-    Such are a norm's sums of gradients. Each keeps its layout and its order of summation.
+    Such are a norm's sums of gradients. Each keeps its layout, but may round in another order.
     """
 
     name = "reduction_merge"
@@ -69,28 +69,24 @@ def _regions(module: Module) -> list[Region]:
     return [region for op in (module.kernel, *module.kernel.walk()) for region in op.regions]
 
 
-def _passable_accesses(site: Site, module: Module) -> dict[Op, bool]:
-    """Those that a reduction may move past, each with whether it writes.
+def _passable_accesses(site: Site, module: Module) -> set[Op]:
+    """Those that a reduction may move past.
 
     A reduction's barriers also order the threads' accesses, and a kernel may rely on that without saying so.
     """
     if fence_hazard(site):
-        return {}
+        return set()
     staged = at_stage(site, module)
     accesses = (access for access in find_accesses(staged) if access.op.name in _THREADS_ACCESSES)
-    return {
-        access.op: access.writes
-        for access in accesses
-        if access.op.name in ATOMICS or not shares_written_storage(staged, access)
-    }
+    return {each.op for each in accesses if each.op.name in ATOMICS or not shares_written_storage(staged, each)}
 
 
-def _next_group(ops: list[Op], passable: dict[Op, bool]) -> _Group | None:
+def _next_group(ops: list[Op], passable: set[Op]) -> _Group | None:
     groups = (_group_from(start, ops, passable) for start, op in enumerate(ops) if _is_plain_reduction(op))
     return next(filter(None, groups), None)
 
 
-def _group_from(start: int, ops: list[Op], passable: dict[Op, bool]) -> _Group | None:
+def _group_from(start: int, ops: list[Op], passable: set[Op]) -> _Group | None:
     found, first = None, ops[start]
     before: list[Op] = []
     reductions, after = [first], list[Op]()
@@ -98,8 +94,7 @@ def _group_from(start: int, ops: list[Op], passable: dict[Op, bool]) -> _Group |
         if not (op in passable or _has_no_effects(op)):
             break
         sources = {value.owner for each in (op, *op.walk()) for value in each.operands}
-        # Writes keep their order among themselves.
-        follows_a_write = passable.get(op) and any(map(passable.get, after))
+        follows_a_write = op.name in STORES + ATOMICS and any(each.name in STORES + ATOMICS for each in after)
         if follows_a_write or not sources.isdisjoint([*reductions, *after]):
             after.append(op)
         elif _is_plain_reduction(op) and _tile(op) == _tile(first) and _count([*reductions, op]) <= MOST_MERGED:

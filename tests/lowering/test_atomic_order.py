@@ -38,7 +38,9 @@ def tally(X, Sum, Peak, Flag, FORM: tl.constexpr):
         tl.atomic_max(Peak.to(tl.pointer_type(tl.int32)), tl.max(x).to(tl.int32))
     elif FORM == "float counter":
         tl.store(row, 2 * x)
-        tl.atomic_add(Peak, 1.0)
+        tl.atomic_add(Sum, 1.0)
+    elif FORM == "two kinds":
+        tl.atomic_min(Sum, tl.min(x))
     elif FORM == "barrier":
         tl.debug_barrier()
 
@@ -65,6 +67,7 @@ def test_the_fences_go_and_the_atomics_stay(arch, form):
         ("swap", "an atomic on Peak may be a signal"),
         ("bits", "an atomic on Peak may be a signal"),
         ("float counter", "its value comes from no load"),
+        ("two kinds", "atomics of different kinds go to the storage of Sum"),
         ("barrier", "may synchronise"),
         ("release", "an atomic on Peak may be a signal"),
         ("system", "an atomic on Sum may be a signal"),

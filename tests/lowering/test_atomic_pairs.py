@@ -4,7 +4,9 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
+from lowtune.launch.arguments import launch_facts
 from lowtune.launch.gpu import current_gpu
 from lowtune.launch.settings import VARYING
 from lowtune.launch.variant import Variant
@@ -21,6 +23,11 @@ def scatter(Totals, Places, X, Before, n, FORM: tl.constexpr):
     at = tl.program_id(0) * 256 + tl.arange(0, 256)
     if FORM == "cast":
         Totals = Totals.to(tl.pointer_type(tl.bfloat16))
+    elif FORM == "integers":
+        tl.store(Totals.to(tl.pointer_type(tl.int16)) + 1, -1)
+    elif FORM == "table":  # noqa: SIM102 - only the outer test is known while compiling
+        if tl.program_id(0) > 0:
+            Totals = tl.load(Places).to(tl.int64).to(Totals.dtype)
     places, x = tl.load(Places + at, at < n, 0), tl.load(X + at, at < n)
     order: tl.constexpr = "acq_rel" if FORM == "used" else "relaxed"
     before = tl.atomic_add(Totals + places, x, at < n, sem=order, scope="sys" if FORM == "system" else "gpu")
@@ -70,8 +77,25 @@ def test_it_is_refused_where_the_other_half_may_be_foreign(totals):
         compiled(scattering(totals), "sm90", atomic_pairs="on")
 
 
-def test_it_is_refused_for_another_type_and_for_sizes_that_vary():
-    assert "whole pairs" in surveyed(scattering(flat(), "cast")).refusals["atomic_pairs"]
+@pytest.mark.parametrize(
+    ("form", "reason"), [("cast", "another type"), ("integers", "another type"), ("table", "unknown address")]
+)
+def test_it_is_refused_where_the_kernel_makes_other_pointers(form, reason):
+    assert reason in surveyed(scattering(flat(), form)).refusals["atomic_pairs"]
+
+
+def test_it_is_refused_where_another_argument_views_the_storage_as_integers():
+    totals = flat()
+    launch = launch_of(scatter, (1,), totals, torch.zeros(8).int(), flat(), totals.view(torch.int16), 8, "plain")
+    assert "another type" in surveyed(launch).refusals["atomic_pairs"]
+
+
+def test_the_tensor_behind_a_descriptor_proves_nothing():
+    described = TensorDescriptor(flat((16, 16)), [16, 15], [16, 1], [16, 16])
+    assert launch_facts(scatter, {"Totals": described, "X": flat()}, (1, 1, 1)).paired == ("X",)
+
+
+def test_it_is_refused_for_sizes_that_vary():
     with pytest.raises(KnobRefused, match="whole pairs"):
         compiled(scattering(flat()), "sm90", atomic_pairs="on", **{VARYING: "Totals"})
     assert "f16x2" in asm(scattering(flat()), "sm90", atomic_pairs="on", **{VARYING: "X,Places,Before,n,grid"})

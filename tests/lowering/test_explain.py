@@ -138,3 +138,16 @@ def test_conflicts_from_the_llvm_ir_equal_those_from_the_layouts(arch, swizzle):
         own = [each for each in accesses if (each.trail[0][0], each.kind) == (transfer.source.line, transfer.kind)]
         assert {each.bits for each in own} == {transfer.width_bits}
         assert worst_ways(own, TARGETS[arch]) == transfer.bank_ways
+
+
+@pytest.mark.parametrize(
+    "instruction",
+    [
+        "insertelement <4 x float> poison, float -0.000000e+00, i64 0",
+        "select i1 true, float 1.000000e+00, float 0.000000e+00",
+        "shufflevector <2 x float> zeroinitializer, <2 x float> <float 1.0, float 2.0>, <2 x i32> zeroinitializer",
+    ],
+)
+def test_a_literal_that_is_no_integer_leaves_its_value_unknown(instruction):
+    llir = f"  %1 = {instruction}\n  %2 = load i32, ptr addrspace(3) %1, align 4"
+    assert [access.addresses for access in shared_accesses(llir, 32)] == [None]

@@ -96,11 +96,14 @@ def launch_facts(kernel: Any, arguments: Mapping[str, Any], grid: Grid) -> Launc
             if tensor.dim() > 1
         },
         grid=grid,
-        paired=tuple(name for name, tensor in named.items() if _holds_whole_pairs(tensor)),
+        paired=tuple(name for name, value in leaves(arguments) if _holds_whole_pairs(value)),
     )
 
 
-def _holds_whole_pairs(tensor: torch.Tensor) -> bool:
+def _holds_whole_pairs(tensor: object) -> bool:
+    # A preset matches a descriptor's shape, not that of the tensor behind it.
+    if not isinstance(tensor, torch.Tensor):
+        return False
     if tensor.dtype not in (torch.float16, torch.bfloat16) or tensor.data_ptr() % ALIGNMENT:
         return False
     if tensor.is_contiguous():

@@ -62,9 +62,10 @@ def _candidates(chain: Sequence[Tuned]) -> list[Candidate]:
     for each in sorted(chain, key=lambda each: each.result.rank):
         shipped, arguments = each.capture.manifest.shipped, each.capture.kernel.arg_names
         knobs = {name: value for name, value in each.result.config.items() if name not in arguments}
-        # With the sizes left open, there may be nothing to fold.
+        # With the sizes left open, there may be nothing to fold, and no proof of whole pairs.
         unfolded = {name: value for name, value in each.result.config.items() if name != "specialize"}
-        for candidate in (each.result.config, shipped | knobs, unfolded, shipped):
+        unpaired = {name: value for name, value in unfolded.items() if name != "atomic_pairs"}
+        for candidate in (each.result.config, shipped | knobs, unfolded, unpaired, shipped):
             if candidate not in found and _is_authors(candidate, each):
                 found.append(candidate)
     return sorted(found[:MAX_CANDIDATES], key=len)
