@@ -1,18 +1,14 @@
 """A knob that slows the host, on short and long launches: real compiles, with a scripted device in place of a GPU."""
 
-import json
-
 import pytest
 
 from lowtune.cli import verifying
 from lowtune.cli.request import Request
 from lowtune.cli.tuning import tune
-from lowtune.device.service import Baseline
-from lowtune.launch.gpu import Gpu
 from lowtune.lowering.knobs import KNOBS
 from lowtune.presets.store import read_presets
-from lowtune.search import tuning
-from support.cli import EXAMPLES, lowtune_json
+from support.cli import EXAMPLES
+from support.scripted import capture_as_if_run, script_device
 
 PROGRAM = f"""
 import runpy, torch
@@ -23,37 +19,14 @@ for rows in (512, 2048):
 OTHERS = [f"{name}=auto" for name in KNOBS if name != "tma"]
 
 
-class TmaGains:
-    def __init__(self, worker, subject, *_):
-        self.worker, self.baseline = worker, Baseline(subject.shipped_call.arguments["M"] / 20, {})
-
-    def share(self, settings):
-        return 0.7 if settings.get("tma") == "on" else 1.0
-
-    def submit(self, _, settings):
-        self.worker.submit(float, self.share(settings), seconds=300)
-
-    def result(self):
-        return self.worker.result()
-
-    def call(self, method, field=(), *_, **__):
-        return [[self.baseline.time_us * self.share(each)] * 30 for each in field] if method == "race" else None
-
-
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("host")
-    (folder / "main.py").write_text(PROGRAM)
-    for each in lowtune_json("capture", "--out", "saved", "main.py", cwd=folder):
-        manifest = folder / each["folder"] / "capture.json"
-        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"has_real_values": True}))
-    return [str(folder / "saved")]
+    return capture_as_if_run(tmp_path_factory.mktemp("host"), PROGRAM)
 
 
 @pytest.fixture(autouse=True)
 def scripted(monkeypatch):
-    monkeypatch.setattr("lowtune.launch.gpu.current_gpu", lambda: Gpu("Scripted GPU", "sm90"))
-    monkeypatch.setattr(tuning, "Device", TmaGains)
+    script_device(monkeypatch, lambda given: given["M"] / 20, lambda each: 0.7 if each.get("tma") == "on" else 1.0)
 
 
 def tuned(saved, out, *sets):
