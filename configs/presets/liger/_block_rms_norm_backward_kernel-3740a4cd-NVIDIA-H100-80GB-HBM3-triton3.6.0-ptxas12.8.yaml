@@ -38,13 +38,14 @@ entries:
   knobs:
     loop_stages: 6
     specialize: 'on'
+    maxnreg: 255
     warp_layout: columns
   evidence:
     kind: measured
-    baseline_us: 197.28
-    best_us: 73.8
-    speedup: 2.673
-    interval: [2.67, 2.675]
+    baseline_us: 197.56
+    best_us: 72.16
+    speedup: 2.738
+    interval: [2.737, 2.74]
     tolerance:
       dX_ptr: 0.0156
       dW_ptr: 0.000122

@@ -27,16 +27,19 @@ entries:
     grid: [32, 32, 1]
   knobs:
     atomic_order: relaxed
-    num_warps: 8
-    load_cache.X_ptr: two_pass
-    store_cache: evict_first
+    atomic_pairs: 'on'
+    reduction_merge: 'on'
+    num_warps: 16
+    load_cache: two_pass
+    store_cache: no_allocate
+    loop_unroll: 2
   evidence:
     kind: measured
-    baseline_us: 159.63
-    best_us: 115.47
-    speedup: 1.382
-    interval: [1.381, 1.384]
+    baseline_us: 159.75
+    best_us: 80.16
+    speedup: 1.993
+    interval: [1.991, 1.995]
     tolerance:
       DX_ptr: 0.0625
-      DW_ptr: 0.0903
-      DB_ptr: 0.123
+      DW_ptr: 0.103
+      DB_ptr: 0.113

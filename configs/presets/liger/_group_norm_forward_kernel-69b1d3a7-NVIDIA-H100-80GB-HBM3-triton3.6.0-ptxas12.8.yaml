@@ -32,10 +32,10 @@ entries:
     store_cache: no_allocate
   evidence:
     kind: measured
-    baseline_us: 1124.53
-    best_us: 53.08
-    speedup: 21.185
-    interval: [21.157, 21.227]
+    baseline_us: 1124.3
+    best_us: 52.94
+    speedup: 21.236
+    interval: [21.208, 21.266]
     tolerance:
       Y_ptr: 0.0156
       Mean_ptr: 0.0156

@@ -36,10 +36,10 @@ entries:
     loop_stages: 4
   evidence:
     kind: measured
-    baseline_us: 124.18
-    best_us: 92.84
-    speedup: 1.338
-    interval: [1.337, 1.338]
+    baseline_us: 124.14
+    best_us: 94.11
+    speedup: 1.319
+    interval: [1.318, 1.32]
     tolerance:
       DX_ptr: 0.0156
       DW_ptr: 0.000122

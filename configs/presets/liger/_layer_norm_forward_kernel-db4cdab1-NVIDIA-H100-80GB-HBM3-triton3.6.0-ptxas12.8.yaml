@@ -31,9 +31,9 @@ entries:
     num_warps: 8
   evidence:
     kind: measured
-    baseline_us: 76.35
-    best_us: 58.56
-    speedup: 1.304
+    baseline_us: 76.36
+    best_us: 58.54
+    speedup: 1.305
     interval: [1.303, 1.305]
     tolerance:
       Y_ptr: 0.0156

@@ -39,10 +39,10 @@ entries:
     loop_stages: 4
   evidence:
     kind: measured
-    baseline_us: 101.13
-    best_us: 73.3
-    speedup: 1.38
-    interval: [1.378, 1.381]
+    baseline_us: 101.11
+    best_us: 73.38
+    speedup: 1.378
+    interval: [1.376, 1.38]
     tolerance:
       dX_ptr: 0.0156
       dW_ptr: 0.000122

@@ -41,14 +41,14 @@ entries:
     grid: [2048, 1, 1]
   knobs:
     specialize: 'on'
-    store_cache.X_ptr: no_allocate
-    loop_unroll.2: 2
+    reduction_merge: 'on'
+    store_cache.X_ptr: cs
   evidence:
     kind: measured
-    baseline_us: 517.34
-    best_us: 444.22
-    speedup: 1.165
-    interval: [1.164, 1.165]
+    baseline_us: 517.2
+    best_us: 423.16
+    speedup: 1.222
+    interval: [1.221, 1.223]
     tolerance:
       X_ptr: 0.0156
       loss_ptr: 0.000122
