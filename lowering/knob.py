@@ -27,6 +27,8 @@ class Knob(ABC):
     teams: ClassVar[Sequence[Mapping[str, KnobValue]]] = ()
     # It costs the host time at each launch, which no GPU timer sees.
     slows_launches: ClassVar[bool] = False
+    # It may be refused where a range leaves the sizes open.
+    needs_sizes: ClassVar[bool] = False
 
     def lacking(self, target: Target) -> str | None:
         """Why the target has no such knob, whatever the kernel."""

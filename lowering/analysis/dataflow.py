@@ -16,10 +16,8 @@ LOADS += (*COPIES_TO_SHARED, "amdg.buffer_load", "ttng.async_tma_copy_global_to_
 STORES += ("amdg.buffer_store", "ttng.async_tma_copy_local_to_global", "ttng.async_tma_scatter")
 ATOMICS += ("amdg.buffer_atomic_rmw", "amdg.buffer_atomic_cas", "ttng.async_tma_reduce")
 DOTS = ("tt.dot", "tt.dot_scaled")
-_ELEMENTWISE = (
-    *("arith.", "math.", "tt.fp_to_fp", "tt.bitcast", "tt.clampf", "tt.precise_", "tt.mulhiui"),
-    *("tt.extern_elementwise", "tt.elementwise_inline_asm"),
-)
+ELEMENTWISE = ("arith.", "math.", "tt.fp_to_fp", "tt.bitcast", "tt.clampf", "tt.precise_", "tt.mulhiui")
+ELEMENTWISE_CALLS = ("tt.extern_elementwise", "tt.elementwise_inline_asm")
 
 
 def is_loaded(value: Value) -> bool:
@@ -33,7 +31,7 @@ def address(op: Op) -> Value:
 
 def elementwise_sources(value: Value) -> list[Value]:
     """The operands, where each element of the value comes from the same element of theirs."""
-    return value.owner.operands if value.owner.name.startswith(_ELEMENTWISE) else []
+    return value.owner.operands if value.owner.name.startswith(ELEMENTWISE + ELEMENTWISE_CALLS) else []
 
 
 def sources_until_loads(value: Value) -> list[Value]:

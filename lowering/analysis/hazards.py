@@ -102,8 +102,7 @@ def float_atomic_kind(atomic: Op) -> str | None:
 def _accumulates_floats(atomic: Op) -> bool:
     if (found := _ACCUMULATES.search(atomic.text)) is None:
         return False
-    source = atomic.operands[1].owner
-    return found[1] == "fadd" or (source is not None and source.name == "tt.bitcast")
+    return found[1] == "fadd" or atomic.operands[1].owner.name == "tt.bitcast"
 
 
 def layout_hazard(site: Site, access: Access) -> str | None:
@@ -149,10 +148,13 @@ def epilogue_hazard(site: Site, store: Access) -> str | None:
 
 def is_ordered(site: Site) -> bool:
     """Whether the author may have put a load after a signal, which can come from another kernel too."""
-    ops = [*site.ttir.root.walk()]
-    if any("isVolatile = true" in op.text or op.name.endswith(".barrier") for op in ops):
-        return True
-    return any(value.owner.name in ATOMICS for op in ops for value in op.operands)
+    root = site.ttir.root
+    return any("isVolatile = true" in op.text or op.name.endswith(".barrier") for op in root.walk()) or _listens(root)
+
+
+def _listens(root: Op) -> bool:
+    """Whether an atomic's result is used."""
+    return any(value.owner.name in ATOMICS for op in root.walk() for value in op.operands)
 
 
 def has_impure_code(site: Site) -> bool:
@@ -170,8 +172,7 @@ def descriptor_hazard(site: Site, access: Access) -> str | None:
     if shares_written_storage(site, access):
         return f"the kernel {'touches its storage elsewhere' if access.writes else 'writes its storage'} too"
     has_effects = has_impure_code(site) or site.ttir.find("tt.call")
-    listens = any(value.owner.name in ATOMICS for op in site.ttir.kernel.walk() for value in op.operands)
-    signals = listens or (access.writes and site.ttir.find(*ATOMICS))
+    signals = _listens(site.ttir.kernel) or (access.writes and site.ttir.find(*ATOMICS))
     if has_effects or signals or programs_wait(site) or site.options.get("launch_pdl"):
         return "the kernel may synchronise with other programs"
     loops = [loop for loop in site.ttir.find("scf.for", "scf.while") if access.op.is_inside(loop)]

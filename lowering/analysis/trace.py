@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from lowtune.lowering.analysis.accesses import Access
 from lowtune.lowering.analysis.arithmetic import dot_terms, dot_unit, vector_unit
-from lowtune.lowering.analysis.dataflow import ATOMICS, DOTS, LOADS, STORES
+from lowtune.lowering.analysis.dataflow import ATOMICS, DOTS, ELEMENTWISE, LOADS, STORES
 from lowtune.lowering.analysis.domains import Conditions, conditions_of, conjuncts
 from lowtune.lowering.analysis.formulas import Formula, Index, alone, apply, number, substitute, unknown
 from lowtune.lowering.analysis.integer_ops import holds, integer_result
@@ -24,7 +24,6 @@ from lowtune.lowering.analysis.tiles import (
 from lowtune.lowering.ir import Op
 from lowtune.lowering.ir_types import bit_width, pointee, tensor_types
 
-_ELEMENTWISE = ("arith.", "math.", "tt.fp_to_fp", "tt.bitcast", "tt.clampf", "tt.precise_", "tt.mulhiui")
 _ELEMENTWISE_ON_POINTERS = ("tt.addptr", "tt.ptr_to_int", "tt.int_to_ptr")
 # These hide no access to global memory, and no arithmetic on floats.
 _IDLE = ("tt.print", "tt.assert", "tt.cat", "tt.gather", "tt.histogram", "ub.poison", "llvm.intr.assume")
@@ -98,7 +97,7 @@ class Trace:
             base, *sizes = (tile.formula for tile in tiles)
             return [Tile(base, described=tuple(zip(sizes, sizes[len(sizes) // 2 :], strict=False)))]
         is_foreign = op.name in ("tt.extern_elementwise", "tt.elementwise_inline_asm")
-        if op.name.startswith(_ELEMENTWISE + _ELEMENTWISE_ON_POINTERS) or (is_foreign and "!tt.ptr" not in op.types):
+        if op.name.startswith(ELEMENTWISE + _ELEMENTWISE_ON_POINTERS) or (is_foreign and "!tt.ptr" not in op.types):
             self.has_gaps |= op.name == "tt.elementwise_inline_asm"
             return [_condensed(self._elementwise(op, tiles, scope)) for _ in op.results]
         self.has_gaps |= op.name not in _IDLE and "barrier" not in op.name

@@ -16,7 +16,7 @@ from lowtune.lowering.explain.addresses import Numbers
 # Line and column, from the innermost call outwards.
 Trail = tuple[tuple[int, int], ...]
 _OPERAND = r"%[\w.$-]+|-?\d+|true|false|poison|zeroinitializer|splat \(i\d+ -?\d+\)|<i\d+ [^>]*>"
-_OPERAND_COUNTS = {"select": 3, "extractelement": 2, "insertelement": 3, "shufflevector": 3}
+_OPERAND_COUNTS = {"getelementptr": 2, "select": 3, "extractelement": 2, "insertelement": 3, "shufflevector": 3}
 _POINTER = re.compile(rf"ptr addrspace\(3\) (?:nonnull )?({_OPERAND})")
 # It moves all lanes alike, which changes no conflict.
 _CONSTANT_ADDRESS = re.compile(r"getelementptr [\w ]*\(.*?@global_smem, i\d+ -?\d+\)|@global_smem")
@@ -104,9 +104,9 @@ class _Warp:
 
 def _computed(opcode: str, instruction: str, inputs: list[Numbers]) -> Any:
     if len(inputs) != _OPERAND_COUNTS.get(opcode, len(inputs)):
-        # One is a literal that is no integer.
+        # Such as where one is a literal that is no integer.
         return None
-    if opcode == "getelementptr" and len(inputs) == 2 and _POINTER.search(instruction):
+    if opcode == "getelementptr" and _POINTER.search(instruction):
         return inputs[0] + inputs[1] * (_bits(instruction.partition(",")[0]) // 8)
     if opcode in ("zext", "sext", "freeze"):
         return inputs[0]

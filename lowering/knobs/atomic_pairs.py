@@ -2,6 +2,7 @@ import re
 from collections.abc import Sequence
 
 from lowtune.lowering.analysis.accesses import find_accesses, has_foreign_addresses, may_overlap
+from lowtune.lowering.analysis.hazards import float_atomic_kind
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.ir import Op
 from lowtune.lowering.ir_types import pointee
@@ -27,12 +28,13 @@ class AtomicPairs(Knob):
     name = "atomic_pairs"
     accepted = ("on", "off")
     teams = ({"atomic_pairs": "on", "atomic_order": "relaxed"},)
+    needs_sizes = True
 
     def lacking(self, target: Target) -> str | None:
         return only_nvidia(target)
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
-        sums = [op for op in site.ttir.find("tt.atomic_rmw") if " fadd," in op.text]
+        sums = [op for op in site.ttir.find("tt.atomic_rmw") if float_atomic_kind(op) == "add"]
         halves = {op: element for op in sums if (element := pointee(op.types)) in ("f16", "bf16")}
         if not halves:
             raise KnobRefused("the kernel has no atomic sum of 16-bit floats")

@@ -1,13 +1,12 @@
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lowtune.lowering.analysis.accesses import at_stage, find_accesses
-from lowtune.lowering.analysis.dataflow import ATOMICS, STORES
+from lowtune.lowering.analysis.dataflow import ATOMICS, ELEMENTWISE, ELEMENTWISE_CALLS, STORES
 from lowtune.lowering.analysis.hazards import fence_hazard, shares_written_storage
 from lowtune.lowering.analysis.programs import PURE
 from lowtune.lowering.errors import KnobRefused
-from lowtune.lowering.ir import NAME, Module, Op, Region
+from lowtune.lowering.ir import Module, Op, Region
 from lowtune.lowering.ir_types import tensor_types
 from lowtune.lowering.knob import Knob, KnobValue
 from lowtune.lowering.pipeline import END, Pipeline, Rewrite
@@ -17,7 +16,7 @@ from lowtune.lowering.site import Site
 MOST_MERGED = 8
 _MERGED = "merged reduction"
 _WITHOUT_EFFECTS = (
-    *(*PURE, "tt.get_program_id", "tt.fp_to_fp", "tt.clampf", "tt.precise_", "tt.mulhiui"),
+    *(*PURE, *ELEMENTWISE, "tt.get_program_id"),
     *("ttg.convert_layout", "ttg.local_load", "ttg.memdesc_index", _MERGED),
 )
 _THREADS_ACCESSES = (
@@ -108,7 +107,7 @@ def _group_from(start: int, ops: list[Op], passable: set[Op]) -> _Group | None:
 def _has_no_effects(op: Op) -> bool:
     if op.name == "tt.reduce":
         return _is_plain_reduction(op)
-    is_pure_call = op.name in ("tt.extern_elementwise", "tt.elementwise_inline_asm") and "pure = true" in op.text
+    is_pure_call = op.name in ELEMENTWISE_CALLS and "pure = true" in op.text
     return is_pure_call or op.name.startswith(_WITHOUT_EFFECTS)
 
 
@@ -156,9 +155,12 @@ def _merged(module: Module, reductions: list[Op]) -> Op:
 
 def _rename_all(module: Module, body: Region) -> None:
     """Sibling regions reuse names."""
-    own = [*body.arguments, *(value for op in body.ops for value in op.results)]
-    names = {value.name.partition("#")[0]: module.fresh_name() for value in own}
+    names: dict[str, str] = {}
+    for value in (*body.arguments, *(result for op in body.ops for result in op.results)):
+        # Several results are defined as `%name:2`, and used as `%name#1`.
+        name, mark, number = value.name.partition("#")
+        names[value.name] = names.setdefault(name, module.fresh_name()) + mark + number
     for op in body.ops:
-        op.text = re.sub(NAME, lambda found: names.get(found[0], found[0]), op.text)
+        op.rename_uses(names)
     for argument in body.arguments:
         argument.name = names[argument.name]

@@ -13,6 +13,7 @@ class Specialize(Knob):
 
     name = "specialize"
     accepted = ("on", "off")
+    needs_sizes = True
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
         if not _foldable(site):

@@ -11,6 +11,7 @@ from support.cli import lowtune_json
 def capture_as_if_run(folder, program):
     """The sources of a request."""
     (folder / "main.py").write_text(program)
+    # Every launch of a program that runs with no GPU but its first is marked as having no real values.
     for each in lowtune_json("capture", "--out", "saved", "main.py", cwd=folder):
         manifest = folder / each["folder"] / "capture.json"
         manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"has_real_values": True}))

@@ -12,7 +12,7 @@ from lowtune.launch.settings import VARYING
 from lowtune.lowering.knobs import KNOBS
 from lowtune.presets.store import read_presets
 from lowtune.search import tuning
-from support.cli import lowtune
+from support.scripted import capture_as_if_run
 
 PROGRAM = """
 import torch, triton, triton.language as tl
@@ -58,18 +58,14 @@ class Scripted:
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranges")
-    (folder / "main.py").write_text(PROGRAM)
-    # Every launch of a program that runs with no GPU but its first is marked as having no real values.
-    for each in json.loads(lowtune("capture", "--json", "--out", "saved", "main.py", cwd=folder).stdout):
-        manifest = folder / each["folder"] / "capture.json"
-        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"has_real_values": True}))
+    saved = capture_as_if_run(folder, PROGRAM)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lowtune.launch.gpu.current_gpu", lambda: Gpu("Scripted GPU", "sm90"))
         patch.setattr(tuning, "Device", Scripted)
         patch.setattr("lowtune.workers.crew.Crew.start", lambda *_, **__: None)
         sets = [f"{name}=auto" for name in KNOBS if name != "num_warps"]
         spaces = ["num_warps=4,2,1", "BLOCK=128,512"]
-        asked = request.Request.parse([str(folder / "saved")], None, None, sets, spaces, time=300, workers=1)
+        asked = request.Request.parse(saved, None, None, sets, spaces, time=300, workers=1)
         assert tune(asked, folder / "out", as_json=False) == 0
         yield folder
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from lowtune.launch.arguments import constexpr_names
 from lowtune.launch.settings import VARYING, Plain, Settings
 from lowtune.lowering.errors import LowtuneError
+from lowtune.lowering.knobs import KNOBS
 from lowtune.presets import sizes
 from lowtune.presets.schema import Entry, Preset
 from lowtune.profiles.comparison import Comparison, compare
@@ -62,13 +63,18 @@ def _candidates(chain: Sequence[Tuned]) -> list[Candidate]:
     for each in sorted(chain, key=lambda each: each.result.rank):
         shipped, arguments = each.capture.manifest.shipped, each.capture.kernel.arg_names
         knobs = {name: value for name, value in each.result.config.items() if name not in arguments}
-        # With the sizes left open, there may be nothing to fold, and no proof of whole pairs.
-        unfolded = {name: value for name, value in each.result.config.items() if name != "specialize"}
-        unpaired = {name: value for name, value in unfolded.items() if name != "atomic_pairs"}
-        for candidate in (each.result.config, shipped | knobs, unfolded, unpaired, shipped):
+        for candidate in (each.result.config, shipped | knobs, *_fallbacks(each.result.config), shipped):
             if candidate not in found and _is_authors(candidate, each):
                 found.append(candidate)
     return sorted(found[:MAX_CANDIDATES], key=len)
+
+
+def _fallbacks(config: Candidate) -> Iterator[Candidate]:
+    """Without the knobs that need the sizes, dropped one after another."""
+    for knob in KNOBS.values():
+        if knob.needs_sizes:
+            config = {name: value for name, value in config.items() if name != knob.name}
+            yield config
 
 
 def _is_authors(candidate: Settings, tuned: Tuned) -> bool:
