@@ -13,7 +13,7 @@ import pydantic
 from lowtune import constraints
 from lowtune.device.rules import ReferenceFile, Strictness
 from lowtune.documents import Document, validated
-from lowtune.files import read_yaml
+from lowtune.files import read_yaml, unambiguous
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.knobs.registry import find_knob, with_folded_knob
 from lowtune.lowering.targets import Target
@@ -24,16 +24,16 @@ BY_ARCH = {"sm90": "h100", "gfx942": "mi300x"}
 BUDGETS = {"trials", "time"}
 
 
-def _not_a_switch(value: object) -> object:
+def _plain_number(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number, not on or off")
-    return value
+    return unambiguous(value)
 
 
 AnyCase = pydantic.BeforeValidator(lambda name: str(name).lower())
-Count = Annotated[int, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(ge=1)]
-Seconds = Annotated[float, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(gt=0, le=10**6)]
-Allowance = Annotated[float, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(ge=0)]
+Count = Annotated[int, pydantic.BeforeValidator(_plain_number), pydantic.Field(ge=1)]
+Seconds = Annotated[float, pydantic.BeforeValidator(_plain_number), pydantic.Field(gt=0, le=10**6)]
+Allowance = Annotated[float, pydantic.BeforeValidator(_plain_number), pydantic.Field(ge=0)]
 Scalar = bool | int | float | str
 
 
@@ -43,10 +43,10 @@ class SearchConfig(Document):
     trials: Count
     time: Seconds
     sampler: Annotated[Literal["guided", "tpe", "gp", "random"], AnyCase]
-    seed: Annotated[int, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(ge=0, lt=2**32)]
+    seed: Annotated[int, pydantic.BeforeValidator(_plain_number), pydantic.Field(ge=0, lt=2**32)]
     finalists: Count
     confirm_time: Seconds
-    min_gain: Annotated[float, pydantic.BeforeValidator(_not_a_switch), pydantic.Field(ge=0, lt=1)]
+    min_gain: Annotated[float, pydantic.BeforeValidator(_plain_number), pydantic.Field(ge=0, lt=1)]
     compile_timeout: Seconds
     run_timeout: Seconds
     objective: Annotated[Literal["time", "energy"], AnyCase] = "time"
@@ -182,6 +182,9 @@ def read_overrides(config: SearchConfig, sets: Sequence[str], spaces: Sequence[s
         values |= {name: list(each) for name, each in searched.items()}
         values |= {name: [value] for name, value in fixed.items()}
         pinned = pinned - searched.keys() | fixed.keys()
+    for name, each in values.items():
+        if piece := next((value for value in each[1:] if re.fullmatch(r"0\d\d", str(value))), None):
+            raise InputError(f"{name} has the value {piece}, since a comma parts values; write no thousands separator")
     # Names stay as written: WARP_SPECIALIZE may be a constexpr, and only the kernel can tell.
     return Overrides(values, frozenset(pinned & values.keys()), config.constraints)
 

@@ -50,6 +50,9 @@ def parse(text: str) -> ast.expr:
         raise InputError(f"a constraint may have {MAX_LENGTH} characters, and '{text[:40]}...' has {len(text)}")
     if re.search(r"\d,0\d\d", text):
         raise InputError(f"the constraint '{text}' has a comma inside a number; {_NUMBER_HINT}")
+    if number := re.search(r"(?<![\w.])([1-9]\d{0,2})\.(\d{3})(?![\w.])", text):
+        choices = f"{number[1]}{number[2]}, or {number[0]}0 for a fraction"
+        raise InputError(f"{number[0]} in the constraint '{text}' is ambiguous; write {choices}")
     hint = "use names, numbers, + - * / // %, == != < <= > >=, in, and, or, not"
     try:
         tree = ast.parse(

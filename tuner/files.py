@@ -23,6 +23,8 @@ MAX_YAML_DEPTH = 20
 SCRATCH_PREFIX = ".lowtune-scratch-"
 # A folder this new may not be locked yet.
 GRACE_SECONDS = 10
+# Only a thousands separator explains the last zero. Python never writes such a number.
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d\d0")
 
 
 def folded_keys(data: Any, known: Collection[str]) -> Any:
@@ -44,6 +46,19 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     return f"unknown {kind} '{name}'{hint}; choose from {', '.join(names)}"
 
 
+class AmbiguousNumber(str):
+    """An unquoted `1.000` or `3.600`. YAML makes 1 and 3.6 of them, but many people write thousands so."""
+
+
+def unambiguous(value: object) -> object:
+    """Raises `ValueError` for a number that is written with a comma, or perhaps with a thousands separator."""
+    if isinstance(value, str) and _AMBIGUOUS.fullmatch(text := value.strip()):
+        raise ValueError(f"'{text}' is ambiguous; write {text.replace('.', '')} or {float(text):g}")
+    if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]{1,20}(,[\d.]{1,20}){1,6}([eE][-+]?\d{1,3})?", value):
+        raise ValueError(f"'{value}' has a comma; write a decimal point, and no thousands separator")
+    return value
+
+
 class _Loader(yaml.CSafeLoader):
     """Refuses what PyYAML would let through silently."""
 
@@ -63,8 +78,14 @@ class _Loader(yaml.CSafeLoader):
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
         return int(node.value.replace("_", ""))
 
+    def construct_fraction(self, node: Any) -> float | AmbiguousNumber:
+        if ":" in node.value:
+            return self.construct_decimal(node)
+        return AmbiguousNumber(node.value) if _AMBIGUOUS.fullmatch(node.value) else self.construct_yaml_float(node)
+
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_fraction)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 

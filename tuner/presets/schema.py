@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic_core import CoreSchema, SchemaValidator
 from pydantic_core import core_schema as core
 
-from lowtune.files import folded_keys, unknown
+from lowtune.files import AmbiguousNumber, folded_keys, unambiguous, unknown
 from lowtune.launch.settings import Plain
 from lowtune.launch.signature import (
     ANY_BOOL,
@@ -170,6 +170,8 @@ def _unquoted(value: object) -> object:
     """`"64"` reads as `64`. A string that looks like a number is stored with quotes inside it."""
     if not isinstance(value, str):
         return value
+    if isinstance(value, AmbiguousNumber):
+        return unambiguous(value)
     if re.fullmatch(r"-?\d{1,20}", value):
         return int(value)
     return {"true": True, "false": False}.get(value.lower(), value)
@@ -205,7 +207,7 @@ _MATCH = _record(
     Match,
     arguments=_SIZES,
     options=_VALUES,
-    overlap=core.list_schema(_table(_WHOLE)),
+    overlap=core.list_schema(_table(_before(unambiguous, _WHOLE))),
     heuristics=_SIZES,
     grid=core.tuple_schema([_after(_size, _before(_unquoted, _SCALAR))] * 3),
     environment=_table(_AS_TEXT),
@@ -227,7 +229,7 @@ _SUPPORT = _record(
         reference=core.nullable_schema(_AS_TEXT),
     ),
     score=_FIGURE,
-    launches=core.int_schema(ge=1),
+    launches=_before(unambiguous, core.int_schema(ge=1)),
     objective=_before(lambda label: str(label).lower(), core.literal_schema(["time", "energy"])),
     energy_gain=_FIGURE,
 )

@@ -17,6 +17,7 @@ from lowtune import configs
 from lowtune.files import check_format, dump_yaml, explained, file_stem, read_yaml, reread_yaml, write_atomically
 from lowtune.launch.settings import Plain
 from lowtune.lowering.errors import InputError, LowtuneError
+from lowtune.presets.folders import is_meant_as_preset, preset_files
 from lowtune.presets.schema import FORMAT, VALIDATOR, Entry, Preset, as_data
 
 SHIPPED = Path(configs.__path__[0], "presets")
@@ -25,15 +26,16 @@ MAX_PRESET_MIB = 32
 
 
 def locate(path: Path) -> Path:
-    """The path itself, or else the presets that lowtune ships under that name."""
-    if path.exists():
-        return path
+    """The presets that lowtune ships under this name, unless the path has presets of its own; else the path."""
     shipped = {folder.name: folder for folder in sorted(SHIPPED.iterdir())}
-    if str(path).lower() not in shipped:
+    if (name := str(path).lower()) in shipped:
+        is_own = preset_files(path) if path.is_dir() else path.is_file() and is_meant_as_preset(path)
+        return path if is_own else shipped[name]
+    if not path.exists():
         raise InputError(
             f"cannot read {path}: No such file or directory. lowtune ships presets called {', '.join(shipped)}"
         )
-    return shipped[str(path).lower()]
+    return path
 
 
 def read_preset(path: Path) -> Preset:
@@ -41,14 +43,11 @@ def read_preset(path: Path) -> Preset:
 
 
 def read_presets(path: Path) -> list[Preset]:
-    """The preset in a file, or those in a folder, where YAML files with no key of a preset are passed over."""
+    """The preset in a file, or those in a folder, where other files are passed over."""
     path = locate(path)
     if not path.is_dir():
         return [read_preset(path)]
-    files = {file: read_yaml(file, MAX_PRESET_MIB) for file in _yaml_files(path)}
-    presets = [
-        _parsed(data, file) for file, data in files.items() if {"format", "kernel", "entries"} & {*map(str.lower, data)}
-    ]
+    presets = [*map(read_preset, preset_files(path))]
     if not presets:
         raise InputError(f"{path} holds no preset (*.yaml); `lowtune tune --out {path} ...` writes them")
     return presets
@@ -58,7 +57,7 @@ def copy_presets(path: Path, folder: Path) -> list[Preset]:
     """Reads them, and copies them so that all of a program's processes get the same ones whatever happens later."""
     presets, path = read_presets(path), locate(path)
     folder.mkdir()
-    for number, file in enumerate(_yaml_files(path) if path.is_dir() else [path]):
+    for number, file in enumerate(preset_files(path) if path.is_dir() else [path]):
         shutil.copyfile(file, folder / f"{number:06}.yaml")
     return presets
 
@@ -109,10 +108,6 @@ def update_preset(
     finally:
         os.close(lock)
     return path
-
-
-def _yaml_files(folder: Path) -> list[Path]:
-    return [file for file in sorted(folder.iterdir()) if file.suffix.lower() in (".yaml", ".yml")]
 
 
 def _parsed(data: dict[str, Any], path: Path) -> Preset:

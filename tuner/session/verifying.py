@@ -14,7 +14,7 @@ from lowtune.launch.settings import Settings
 from lowtune.lowering.errors import InputError
 from lowtune.presets.schema import Entry, Preset
 from lowtune.presets.selection import RETUNE, fits
-from lowtune.presets.store import read_presets, update_preset
+from lowtune.presets.store import locate, read_presets, update_preset
 from lowtune.search.space import Space, spelled
 from lowtune.session.entries import foreign_constexprs, preset_of
 from lowtune.session.families import Family, families
@@ -31,7 +31,7 @@ def verify(path: Path, request: Request) -> Outcome:
     if request.gpu is None:
         raise InputError("`verify` checks and times on a GPU, and this machine has none")
     # The presets that lowtune ships are not the user's to change.
-    out = output_folder(Path("lowtune-out")) if not path.exists() else path if path.is_dir() else path.parent
+    out = output_folder(Path("lowtune-out")) if locate(path) != path else path if path.is_dir() else path.parent
     has_failed = False
     with WorkerPool(request.config.workers) as pool, scratch_folder(out) as scratch:
         pool.start(with_device=True)
