@@ -3,6 +3,8 @@
 from os import PathLike
 from typing import TYPE_CHECKING
 
+from lowtune.versions import require_torch_and_triton
+
 if TYPE_CHECKING:
     import pandas
 
@@ -13,8 +15,10 @@ def apply(path: str | PathLike[str], *, strict: bool = False, usage: bool = Fals
     """Uses presets for this process's later launches: those in a file or a folder, or those shipped under a name.
 
     The result is a context manager, and has an `undo` method. `usage` prints at exit what was used and what was not.
-    Raises `InputError` if the presets cannot be read. Where calls overlap, the latest presets win.
+    Raises `InputError` if the presets cannot be read, or torch or Triton is unsupported.
+    Where calls overlap, the latest presets win.
     """
+    require_torch_and_triton()
     from lowtune.presets.applying import apply_presets
 
     return apply_presets(path, strict, usage)

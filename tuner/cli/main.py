@@ -15,6 +15,7 @@ from lowtune.cli import flags
 from lowtune.cli.output import Terminal, print_json, warn
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.lowering.user_knob import KNOB_FILES, knob_files
+from lowtune.versions import require_torch_and_triton, require_triton
 
 if TYPE_CHECKING:
     from lowtune.session.request import Request
@@ -66,6 +67,7 @@ def tune(
     extent: Extent,
 ) -> None:
     """Captures, searches, checks and measures; writes presets and a report."""
+    require_torch_and_triton()
     from lowtune.session import tuning
 
     check = {"exact": exact or None, "rtol": rtol, "atol": atol, "reference": reference}
@@ -91,6 +93,7 @@ def verify(
     extent: Extent,
 ) -> None:
     """Checks and times a preset or a shortlist on this GPU, and saves the result beside it."""
+    require_torch_and_triton()
     from lowtune.session import verifying
 
     if str(preset) == flags.DASHES:
@@ -112,6 +115,7 @@ def capture(
     extent: Extent,
 ) -> None:
     """Saves a program's launches."""
+    require_torch_and_triton()
     from lowtune.cli import summary
     from lowtune.session import inspecting
 
@@ -133,6 +137,7 @@ def knobs(
     extent: Extent,
 ) -> None:
     """Shows what would be searched, and why the rest would not."""
+    require_torch_and_triton()
     from lowtune.cli import summary
     from lowtune.session import inspecting
 
@@ -155,6 +160,7 @@ def lower(
     extent: Extent,
 ) -> None:
     """Compiles once, and shows what the compiler made."""
+    require_torch_and_triton()
     from lowtune.session import inspecting
 
     launches = inspecting.lowerings(_request(source, kernel, target, sets, extent=extent).placed(), emit)
@@ -189,6 +195,7 @@ def profile(
             raise InputError("--from takes only --kernel and --json, and no SOURCE; repeat --from for several files")
         show_saved(saved, kernel or [], as_json)
     elif source:
+        require_torch_and_triton()
         from lowtune.cli.summary import print_profiles
         from lowtune.session.profiling import profiles
 
@@ -228,6 +235,7 @@ def replay(
     as_json: flags.Json = False,
 ) -> None:
     """Searches a space whose times were recorded on an H100. Needs no GPU."""
+    require_torch_and_triton()
     from lowtune.cli.summary import print_replay
     from lowtune.session import replaying
 
@@ -242,6 +250,7 @@ def run(
     usage: Annotated[bool, typer.Option("--usage", help="At exit, list what was used and what was not.")] = False,
 ) -> None:
     """Runs a program with presets applied, in its child processes too."""
+    require_triton()
     from lowtune.startup.commands import as_command
     from lowtune.startup.running import run_with_presets
 
@@ -259,6 +268,7 @@ def compare(
     as_json: flags.Json = False,
 ) -> None:
     """Measures a program's GPU time as shipped and with presets, in alternation."""
+    require_triton()
     from lowtune.cli.summary import print_comparison
     from lowtune.session.comparing import compare_program, least_speedup
     from lowtune.startup.commands import as_command
@@ -272,6 +282,7 @@ def compare(
 @app.command()
 def schema(kind: Annotated[str, typer.Argument(metavar="KIND", help="preset or config.")]) -> None:
     """Prints the JSON Schema of a preset or of a search config, for editors."""
+    require_triton()
     from lowtune.cli.schemas import json_schema
 
     print_json(json_schema(kind))

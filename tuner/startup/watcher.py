@@ -78,6 +78,9 @@ class _Watcher:
 def _start(task: dict[str, Any], lender: Lender) -> None:
     if sys.version_info < _OLDEST_PYTHON:
         raise RuntimeError(f"lowtune needs Python 3.11 or later, and this is {sys.version.split()[0]}")
+    from lowtune.versions import require_torch_and_triton
+
+    require_torch_and_triton()
     if "capture" in task:
         # What the recorder borrows cannot be hidden: psutil, for one, looks itself up in `sys.modules`.
         from lowtune.capture.recorder import record
