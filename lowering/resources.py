@@ -29,14 +29,27 @@ _SASS = re.compile(r"^\s+/\*0*([0-9a-f]+)\*/\s+(?!NOP)(\S.*?)\s*;", re.MULTILINE
 _AMDGCN = re.compile(r"^(?:(\.LBB\w+):|\s+((?:[sv]|ds|global|buffer|flat|scratch)_[^;\n]*))", re.MULTILINE)
 # The words of a cubin's code and constants. Bank 0 is only room for the arguments.
 _SECTION = re.compile(r"^\.(?:text|nv\.constant[1-9])\S*\n(?:.+\n)+", re.MULTILINE)
+# The kernel descriptor: what the hardware is told to set aside for a wave, and its modes.
+_DESCRIPTOR = re.compile(r"^\s*\.amdhsa_(?!kernel\b).*", re.MULTILINE)
+# What Triton's launcher reads beside the binary. Each backend has some of them.
+_LAUNCH_FIELDS = (
+    "num_warps",
+    "shared",
+    "num_ctas",
+    "launch_cooperative_grid",
+    "launch_pdl",
+    "global_scratch_size",
+    "tensordesc_meta",
+)
 _BRANCH = re.compile(r"(?:\bBRA\b.* 0x|s_c?branch\w* )([\w.]+)")
 # Programs that an SM can hold, and the shared memory that the driver keeps for each.
 _MAX_PROGRAMS, _RESERVED_SHARED = 32, 1024
+_SCALARS_PER_SIMD = 800
 
 
 @dataclass(frozen=True)
 class Resources:
-    # Equal for binaries with the same instructions and needs, whatever their line tables.
+    # Equal for binaries with the same instructions, needs and way of launching, whatever their line tables.
     digest: str
     num_warps: int
     registers: int
@@ -61,22 +74,22 @@ def find_resources(compiled: Any, target: Target, with_instructions: bool = True
         listing = _dump(compiled.kernel, "-res-usage", "-elf", *["-sass"] * with_instructions)
         code, content = _SASS.findall(listing), _SECTION.findall(listing)
         registers, spilled = _number(r"\bREG:", listing), _number(r"\bSTACK:", listing)
-        shared_taken = shared + _RESERVED_SHARED
+        shared_taken, reserved = shared + _RESERVED_SHARED, {}
     else:
         listing = assembly(compiled, target)
-        code = content = _AMDGCN.findall(listing)
+        code = _AMDGCN.findall(listing)
+        content = code + _DESCRIPTOR.findall(listing)
         registers, spilled = _number(r"\.vgpr_count:", listing), _number(r"\.private_segment_fixed_size:", listing)
-        shared_taken = max(1, shared)
-    # Both vendors hand out registers in eights, within each quarter of a unit.
-    per_warp = max(8, -(-registers // 8) * 8) * target.warp_size
+        shared_taken, reserved = max(1, shared), _reserved_limits(listing, warps, target)
     limits = {
         "warps": min(_MAX_PROGRAMS, target.warps_per_unit // warps) * (warps * target.warp_size <= MAX_THREADS),
-        "registers": target.registers_per_unit // 4 // per_warp * 4 // warps,
+        "registers": _warps_in_registers(registers, target) // warps,
+        **reserved,
         "shared memory": target.shared_per_unit // shared_taken if shared <= target.shared_per_program else 0,
     }
     limit = min(limits, key=limits.__getitem__)
     return Resources(
-        digest=hashlib.sha256(repr((content, warps, registers, shared)).encode()).hexdigest()[:16],
+        digest=hashlib.sha256(repr((content, registers, _launching(compiled.metadata))).encode()).hexdigest()[:16],
         num_warps=warps,
         registers=registers,
         spill_bytes=spilled,
@@ -87,6 +100,26 @@ def find_resources(compiled: Any, target: Target, with_instructions: bool = True
         instructions=_count_kinds(line for _, line in code),
         looped=_count_kinds(code[position][1] for position in _positions_in_loops(code)),
     )
+
+
+def _warps_in_registers(registers: int, target: Target) -> int:
+    """Both vendors hand out registers in eights, within each quarter of a unit."""
+    return target.registers_per_unit // 4 // (max(8, -(-registers // 8) * 8) * target.warp_size) * 4
+
+
+def _reserved_limits(listing: str, warps: int, target: Target) -> dict[str, int]:
+    """LLVM enforces waves_per_eu by reserving registers that no instruction uses."""
+    scalars = _number(r"\.sgpr_count:", listing)
+    return {
+        "scalar registers": _SCALARS_PER_SIMD // max(1, scalars) * 4 // warps,
+        "waves_per_eu": _warps_in_registers(_number(r"\.amdhsa_next_free_vgpr", listing), target) // warps,
+    }
+
+
+def _launching(metadata: Any) -> list[object]:
+    """A plan with nothing in it counts as none."""
+    plan = getattr(metadata, "lowtune_plan", ())
+    return [*(getattr(metadata, name, None) for name in _LAUNCH_FIELDS), plan if any(plan) else None]
 
 
 def _count_kinds(lines: Iterable[str]) -> dict[str, int]:
