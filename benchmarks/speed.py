@@ -25,7 +25,7 @@ from lowtune.capture.store import Capture, find_captures
 from lowtune.launch.call import Variant
 from lowtune.launch.gpu import current_gpu
 from lowtune.lowering.knobs import KNOBS
-from lowtune.lowering.targets import Target, find_target
+from lowtune.lowering.targets import Target
 
 ROUNDS, ROUND_MS = 7, 30
 # One kernel with a fault of its own should not make the mean.
@@ -85,7 +85,7 @@ def main() -> None:
             if reason := next((each["reason"] for each in results if each["verdict"] == "not tuned"), None):
                 print(f"`{capture.manifest.kernel}` | not tuned: {reason}")
                 continue
-            (shipped, launch, best, peer), peer_name = timed(capture, results, find_target(gpu.arch))
+            (shipped, launch, best, peer), peer_name = timed(capture, results, gpu.target)
             result = results[-1]
             shapes = [text.partition(" strides")[0] for text in map(str, result["arguments"].values()) if "[" in text]
             cells = [

@@ -7,6 +7,7 @@ from lowtune.lowering.errors import InputError
 
 KIB = 1024
 MAX_THREADS = 1024
+_UNITS_PER_CHIPLET, _MOST_CHIPLETS = {"gfx942": 38, "gfx950": 32}, 8
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Target:
 
     arch: str
     vendor: Literal["nvidia", "amd"]
+    # In `TARGETS`, those of the commonest model. A GPU that is present brings its own.
     units: int
     shared_per_program: int
     shared_per_unit: int
@@ -23,6 +25,15 @@ class Target:
     @property
     def warp_size(self) -> int:
         return 32 if self.vendor == "nvidia" else 64
+
+    @property
+    def chiplets(self) -> int:
+        """The dies that programs are dealt to in turn. A partition, or a smaller model, has fewer."""
+        if self.arch not in _UNITS_PER_CHIPLET:
+            return 1
+        whole, rest = divmod(self.units, _UNITS_PER_CHIPLET[self.arch])
+        # Where the dies are cut down, their number is not known. It mostly divides the most.
+        return _MOST_CHIPLETS if rest else whole
 
     @property
     def registers_per_unit(self) -> int:

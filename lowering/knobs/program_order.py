@@ -15,8 +15,6 @@ from lowtune.lowering.pipeline import Phase, Pipeline
 from lowtune.lowering.site import Site
 
 GROUP_SIZES = {"grouped": 8, "grouped32": 32}
-# MI300 and MI350 deal programs to their chiplets in turn.
-CHIPLETS = 8
 
 
 class ProgramOrder(Knob):
@@ -40,7 +38,7 @@ class ProgramOrder(Knob):
         for name, size in GROUP_SIZES.items():
             if rows > max(1, size // 4) and columns * size < 2**31:
                 values += [f"{name}_reversed", name]
-        if site.target.arch in ("gfx942", "gfx950") and columns > CHIPLETS:
+        if 1 < site.target.chiplets < columns:
             values.append("chiplet")
         return values
 
@@ -48,12 +46,13 @@ class ProgramOrder(Knob):
         def remap(module: Module) -> None:
             for op in module.find("tt.get_program_id"):
                 if op.axis < 2:
-                    op.replace_by(_permuted(Builder(module, op), str(value).split("_"))[op.axis])
+                    ids = _permuted(Builder(module, op), str(value).split("_"), site.target.chiplets)
+                    op.replace_by(ids[op.axis])
 
         pipeline.add(self.phase, remap)
 
 
-def _permuted(build: Builder, steps: list[str]) -> tuple[Value, Value]:
+def _permuted(build: Builder, steps: list[str], chiplets: int) -> tuple[Value, Value]:
     """The new ids. They come from the grid at run time, so they are a permutation on any grid."""
     x, y, code = build.program_id(0), build.program_id(1), build.arith
     columns, rows = build.num_programs(0), build.num_programs(1)
@@ -61,10 +60,10 @@ def _permuted(build: Builder, steps: list[str]) -> tuple[Value, Value]:
         if step == "reversed":
             x = code("subi", code("subi", columns, 1), x)
         elif step == "chiplet":
-            chiplet = code("remsi", x, CHIPLETS)
-            longer_runs = code("minsi", chiplet, code("remsi", columns, CHIPLETS))
-            first = code("addi", code("muli", chiplet, code("divsi", columns, CHIPLETS)), longer_runs)
-            x = code("addi", first, code("divsi", x, CHIPLETS))
+            chiplet = code("remsi", x, chiplets)
+            longer_runs = code("minsi", chiplet, code("remsi", columns, chiplets))
+            first = code("addi", code("muli", chiplet, code("divsi", columns, chiplets)), longer_runs)
+            x = code("addi", first, code("divsi", x, chiplets))
         else:
             row_in_group = code("remsi", y, GROUP_SIZES[step])
             first = code("subi", y, row_in_group)

@@ -277,7 +277,7 @@ def test_a_variant_and_a_preset_give_what_the_shipped_kernel_gives(make, setting
 
     def variant(launch):
         call = resolved(launch, settings)
-        return Variant(call, TARGETS[gpu.arch]).run(call)
+        return Variant(call, gpu.target).run(call)
 
     def preset(launch):
         match = {**signature_of(launch).as_data(), "grid": list(launch.resolve({}).grid)}
@@ -293,6 +293,6 @@ def test_a_variant_and_a_preset_give_what_the_shipped_kernel_gives(make, setting
 
     gpu, (_, expected) = current_gpu(), result(shipped)
     for binary, tensors in map(result, (variant, preset)):
-        assert binary.metadata.lowtune_plan[1][0] == settings["persistent"] * TARGETS[gpu.arch].units
+        assert binary.metadata.lowtune_plan[1][0] == settings["persistent"] * gpu.units
         assert (binary.metadata.lowtune_plan[1][1] is None) == ("varying" in settings)
         torch.testing.assert_close(tensors, expected)

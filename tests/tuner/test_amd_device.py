@@ -6,8 +6,12 @@ import pytest
 import yaml
 
 from lowtune.launch.gpu import Gpu, current_gpu
+from lowtune.lowering.lower import lower, survey
+from lowtune.lowering.triton_compat.compiling import specialize
 from lowtune.profiles.timing import last_level_cache_bytes
+from lowtune.session.request import Request
 from lowtune.workers.process import Worker
+from support import kernels
 from support.cli import EXAMPLES, PROGRAMS, lowtune_json
 from support.stand_ins import devices, node
 
@@ -35,6 +39,19 @@ def test_partitions_and_nameless_cards_do_not_share_presets(monkeypatch, propert
 def test_an_nvidia_card_keeps_its_name(monkeypatch):
     devices.install(monkeypatch, [devices.Device(5, name="NVIDIA H100 PCIe", multi_processor_count=114)], is_amd=False)
     assert current_gpu() == Gpu("NVIDIA H100 PCIe", "sm90")
+
+
+@pytest.mark.parametrize(
+    ("is_amd", "units", "has_chiplets"), [(True, 38, False), (True, 228, True), (True, 304, True), (False, 114, False)]
+)
+def test_knobs_go_by_the_units_of_the_gpu_that_is_present(monkeypatch, is_amd, units, has_chiplets):
+    devices.install(monkeypatch, [devices.Device(5, multi_processor_count=units)], is_amd)
+    target = Request.draft([str(EXAMPLES / "gemm.py")], None).placed().target
+    assert target == current_gpu().target
+    call = kernels.scale_launch(n=2**21).resolve({})
+    kernel = specialize(call.kernel, target, (), call.keywords)
+    assert lower(kernel, target, {"persistent": 2}, call.facts).metadata.lowtune_plan[1][0] == 2 * units
+    assert ("chiplet" in survey(kernel, target, call.facts).offers["program_order"]) == has_chiplets
 
 
 def test_timing_evicts_the_infinity_cache_that_hip_does_not_report(monkeypatch):

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,10 +57,11 @@ def _end_with(owner: int) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def main(folder: str, arch: str, field: list[tuple[Settings, list[str]]], owner: int) -> None:
+def main(folder: str, arch: str, units: int, field: list[tuple[Settings, list[str]]], owner: int) -> None:
     threading.Thread(target=_end_with, args=[owner], daemon=True).start()
     try:
-        replay(Capture(Path(folder)), find_target(arch), [Candidate(each, frozenset(names)) for each, names in field])
+        target = replace(find_target(arch), units=units)
+        replay(Capture(Path(folder)), target, [Candidate(each, frozenset(names)) for each, names in field])
     except Exception as error:
         # One line, which can be told from the profiler's own output.
         sys.exit(f"error in the replay: {type(error).__name__}: {' '.join(str(error).split())}")

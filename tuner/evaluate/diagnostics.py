@@ -113,6 +113,7 @@ def read_counters_of(
     job = {
         "folder": str(folder),
         "arch": arch,
+        "units": task.target.units,
         "field": [(dict(each.settings), sorted(each.varying)) for each in field],
         "owner": os.getpid(),
     }

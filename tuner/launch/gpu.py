@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import torch
 
 from lowtune.lowering.errors import InputError
-from lowtune.lowering.targets import TARGETS
+from lowtune.lowering.targets import TARGETS, Target, find_target
 from lowtune.lowering.triton_compat.environment import arch_of
 from lowtune.lowering.triton_compat.launching import active_driver
 
@@ -20,13 +20,21 @@ NAMELESS = ("", "AMD Radeon Graphics")
 class Gpu:
     model: str
     arch: str
+    # Its SMs or CUs, which the model implies.
+    units: int | None = field(default=None, compare=False)
+
+    @property
+    def target(self) -> Target:
+        whole = find_target(self.arch)
+        return replace(whole, units=self.units or whole.units)
 
 
 def current_gpu() -> Gpu | None:
     if not torch.cuda.is_available():
         return None
     arch = arch_of(active_driver().get_current_target())
-    return Gpu(_amd_model(arch) if torch.version.hip else torch.cuda.get_device_name(), arch)
+    units = torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count
+    return Gpu(_amd_model(arch) if torch.version.hip else torch.cuda.get_device_name(), arch, units)
 
 
 def _amd_model(arch: str) -> str:

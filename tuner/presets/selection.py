@@ -22,7 +22,7 @@ from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.knobs.registry import custom_digests
 from lowtune.lowering.lower import NotCached, lower, site_of
 from lowtune.lowering.site import LaunchFacts
-from lowtune.lowering.targets import Target, find_target
+from lowtune.lowering.targets import Target
 from lowtune.lowering.triton_compat.compiling import Specialization
 from lowtune.lowering.triton_compat.environment import compiler_environment, compiler_versions
 from lowtune.lowering.triton_compat.functions import constexpr_names
@@ -122,7 +122,7 @@ class Selection:
         assert self._gpu is not None
         if (key := (id(served.entry), repr(served.origin))) not in self._variants:
             builder = PresetCompiler(self.device, served.origin.authors)
-            self._variants[key] = Variant(call, find_target(self._gpu.arch), builder)
+            self._variants[key] = Variant(call, self._gpu.target, builder)
         return self._variants[key]
 
 

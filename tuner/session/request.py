@@ -74,6 +74,7 @@ class Request:
             _ = config.reference_file
             overrides = read_overrides(config, sets or (), spaces or ())
             usable = gpu if gpu and gpu.arch == target.arch else None
+            target = usable.target if usable else target
             launches = source, command, list(patterns or ())
             return cls(*launches, target, usable, config, overrides, on, extent or Extent(), observer)
 
