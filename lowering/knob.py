@@ -42,6 +42,10 @@ class Knob(ABC):
         """Why the target has no such knob, whatever the kernel."""
         return None
 
+    def unsupported(self) -> str | None:
+        """Why the installed Triton has no such knob, whatever the target."""
+        return None
+
     def lacking_value(self, value: KnobValue, target: Target) -> str | None:
         """Why the target has the knob but not this value."""
         return None

@@ -130,7 +130,7 @@ def _scope(knob: ScopedKnob, written: str, site: Site) -> str:
 
 
 def _offer(knob: Knob, site: Site, hazard: str | None) -> Sequence[KnobValue]:
-    if reason := knob.lacking(site.target):
+    if reason := knob.lacking(site.target) or knob.unsupported():
         raise KnobRefused(reason)
     values = knob.offer(site)
     if knob.moves_elements and hazard:

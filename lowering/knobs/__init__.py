@@ -25,6 +25,7 @@ from lowtune.lowering.knobs.options import (
 from lowtune.lowering.knobs.persistent import Persistent
 from lowtune.lowering.knobs.program_order import ProgramOrder
 from lowtune.lowering.knobs.reduction_merge import ReductionMerge
+from lowtune.lowering.knobs.schedule_hint import ScheduleHint
 from lowtune.lowering.knobs.shared_swizzle import SharedSwizzle
 from lowtune.lowering.knobs.specialize import Specialize
 from lowtune.lowering.knobs.tile_layout import VectorWidth, WarpLayout
@@ -53,6 +54,7 @@ KNOBS: dict[str, Knob] = {
         WavesPerEu(),
         MatrixInstrNonKDim(),
         KPack(),
+        ScheduleHint(),
         WarpLayout(),
         EpilogueLayout(),
         WarpSpecialize(),

@@ -20,11 +20,13 @@ _POWERS = (8192, 4096, 2048, 1024, 512, 256, 128, 64, 0)
 class CacheSwizzleStride(ScopedKnob):
     """Row pitch, in bytes, by which buffer instructions spread rows over the L1 cache's sets; 0 is off.
 
-    Stock Triton leaves it off. The arguments' real pitches and powers of two are searched.
+    Triton turned it off because the hardware's constraints on it are unknown, so it is applied only to the sizes and
+    strides that were checked. The arguments' real pitches and powers of two are searched.
     """
 
     name = "cache_swizzle_stride"
     accepted = range(0, LARGEST_STRIDE + 1)
+    needs_sizes = True
 
     def lacking(self, target: Target) -> str | None:
         has_swizzle = target.arch in ("gfx942", "gfx950")
@@ -34,9 +36,11 @@ class CacheSwizzleStride(ScopedKnob):
         return arguments_of(site, (access for access in find_accesses(site) if access.is_tiled))
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
+        _require_sizes(site)
         return _strides(*site.facts.row_pitches.values())
 
     def offer_for(self, scope: str, site: Site) -> Sequence[KnobValue]:
+        _require_sizes(site)
         return _strides(site.facts.row_pitches.get(scope, 0))
 
     def steer_each(self, choice: Choice, site: Site, pipeline: Pipeline) -> None:
@@ -57,6 +61,15 @@ class CacheSwizzleStride(ScopedKnob):
 
         if {choice.wide, *choice.scoped.values()} - {AUTO, 0}:
             pipeline.llir.append(set_strides)
+
+
+def _require_sizes(site: Site) -> None:
+    """No proof can stand in for the check. Every range leaves the grid open."""
+    if site.facts.grid is None:
+        raise KnobRefused(
+            "Triton turned the cache swizzle off because the hardware's constraints on it are unknown, "
+            "so it is applied only to the sizes and strides that were checked"
+        )
 
 
 def _strides(*pitches: int) -> list[int]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import triton
 from triton._C.libtriton import get_cache_invalidating_env_vars
+from triton.backends import backends
 from triton.backends.compiler import GPUTarget
 from triton.runtime import cache
 
@@ -72,3 +73,9 @@ def disassemblers() -> tuple[str, str]:
 
 def amd_default(switch: str) -> bool:
     return bool(getattr(triton.knobs.amd, switch))
+
+
+def amd_lowering_reads(option: str) -> bool:
+    """Triton goes on accepting an option after it has stopped acting on it."""
+    backend = backends["amd"].compiler
+    return any(option in stage.__code__.co_names for stage in (backend.make_ttgir, backend.make_llir))

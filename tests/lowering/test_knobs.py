@@ -11,7 +11,8 @@ from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.resources import find_resources
 from lowtune.lowering.targets import TARGETS
 from support import kernels
-from support.compiling import AMD, ARCHES, asm, compiled, surveyed
+from support.compiling import AMD, ARCHES, asm, compiled, digest, surveyed
+from support.zoo import make_case
 
 
 def widths(text, access):
@@ -69,6 +70,25 @@ def test_cache_swizzle_stride_offers_the_real_row_pitch_and_needs_buffer_ops():
     assert 1296 * 2 in surveyed(kernels.product_launch(), "gfx942").offers["cache_swizzle_stride"]
     with pytest.raises(KnobRefused, match="needs buffer instructions"):
         compiled(kernels.scale_launch(), "gfx942", cache_swizzle_stride=512, buffer_ops="off")
+
+
+@pytest.mark.parametrize("name", ["cache_swizzle_stride", "cache_swizzle_stride.A"])
+def test_cache_swizzle_stride_holds_only_for_the_sizes_that_were_checked(name):
+    with pytest.raises(KnobRefused, match="constraints on it are unknown"):
+        compiled(kernels.product_launch(), "gfx942", varying="m,A,C,grid", **{name: 512})
+
+
+@pytest.mark.parametrize("arch", AMD)
+def test_schedule_hint_is_offered_where_it_changes_the_code(arch):
+    launch, hints = make_case("attention").launch, KNOBS["schedule_hint"].accepted
+    survey = surveyed(launch, arch)
+    digests = {digest(compiled(launch, arch, schedule_hint=hint), arch) for hint in hints}
+    if len(digests) == 1:
+        assert survey.refusals["schedule_hint"] == "this release of Triton ignores it"
+    else:
+        assert len(digests) == len(hints) and {*survey.offers["schedule_hint"]} == {*hints}
+        assert "iglp_opt" in asm(launch, arch, schedule_hint="attention")
+    assert "schedule_hint" in surveyed(kernels.scale_launch(), arch).refusals
 
 
 def test_loop_stages_on_nvidia_copies_ahead():
@@ -152,6 +172,7 @@ def test_tritons_own_options_reach_the_binary():
         ("vector_width", "64", 64),
         ("loop_stages", "Auto", "auto"),
         ("cache_swizzle_stride", "off", 0),
+        ("schedule_hint", "attention,memory-bound-attention", "attention,memory-bound-attention"),
     ],
 )
 def test_values_read_as_people_write_them(name, written, value):
@@ -166,6 +187,7 @@ def test_values_read_as_people_write_them(name, written, value):
         ("num_warps", True),
         ("loop_stages", "-1"),
         ("maxnreg", ""),
+        ("schedule_hint", "atention"),
     ],
 )
 def test_other_values_are_refused_with_the_choices(name, written):

@@ -178,7 +178,7 @@ def override_refusal(task: TuningTask, name: str) -> str | None:
         scoped = ", ".join(each for each in names if each.startswith(f"{knob.name}.")) or knob.name
         return task.survey.refusals.get(knob.name, f"it bears on no such argument or loop; choose from {scoped}")
     # Triton's own options are the user's to set, as they are at any launch.
-    return knob.lacking(task.target) if knob.is_option else task.survey.refusals.get(name)
+    return (knob.lacking(task.target) or knob.unsupported()) if knob.is_option else task.survey.refusals.get(name)
 
 
 def _parse(task: TuningTask, name: str, written: object, unchanged: Plain) -> Plain:
