@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from lowtune.launch.presence import has_gpu
 from lowtune.lowering.targets import KIB, MAX_THREADS, Target
 
 MIB, GIB = KIB**2, KIB**3
@@ -116,6 +117,6 @@ def _while_absent(owner: object, name: str, substitute: Callable[..., object]) -
     @functools.wraps(original)
     def query(*args: Any, **kwargs: Any) -> Any:
         # A worker that is shown its GPU after its imports selects that GPU before any launch, so each call asks anew.
-        return (original if torch.cuda.device_count() else substitute)(*args, **kwargs)
+        return (original if has_gpu() else substitute)(*args, **kwargs)
 
     setattr(owner, name, query)

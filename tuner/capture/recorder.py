@@ -14,8 +14,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from lowtune import frontends
 from lowtune.capture.absent_gpu import answer_queries
 from lowtune.capture.census import KEPT_LAUNCHES, KERNEL_CAPTURES, Census, Distinct
@@ -34,6 +32,7 @@ from lowtune.launch.arguments import tensors
 from lowtune.launch.call import Launch, signature_of
 from lowtune.launch.family import Outline
 from lowtune.launch.identity import source_hash
+from lowtune.launch.presence import has_gpu
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.triton_compat.launching import AbsentDriver, set_driver, watch_launches
 
@@ -67,8 +66,7 @@ class Recorder(Handler):
         self._folder, self._patterns, self._extent, self._disk_reserve = folder, patterns, extent, disk_reserve
         self._guard = guard
         self._told: set[str] = set()
-        # Not `is_available`, which would keep a program that forks from using CUDA in its children.
-        self._has_gpu = torch.cuda.device_count() > 0
+        self._has_gpu = has_gpu()
         self._skipped_a_launch = self._has_started = False
         if not self._has_gpu:
             set_driver(AbsentDriver(announced_target(folder)))
