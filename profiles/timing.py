@@ -87,8 +87,7 @@ def find_neighbours(stopwatch: Stopwatch) -> str | None:
     """A warning, if there are any. In a container the driver may list no process, so they are also felt for."""
     others = _listed_processes()
     who = f"another process ({', '.join(others)})" if others else "another process"
-    # AMD's GPUs run several processes side by side, so there the probe could only raise false alarms.
-    if not torch.version.hip and _takes_turns(stopwatch):
+    if _takes_turns(stopwatch):
         return f"{who} is computing on this GPU, so these times are not to be trusted"
     return f"{who} has this GPU open, and would disturb the times if it computed" if others else None
 

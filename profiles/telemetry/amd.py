@@ -4,11 +4,13 @@ import contextlib
 import importlib
 import io
 import statistics
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from lowtune.profiles.records import Telemetry
-from lowtune.profiles.telemetry.card import NoTelemetry
+from lowtune.profiles.rocm import own_rocms, torch_release
+from lowtune.profiles.telemetry.card import AMDSMI_MISMATCH, NoTelemetry
 
 # Each counts the time for which one limit held the clocks down. `amdsmi_get_violation_status` would block for 0.1 s.
 CAUSES = {
@@ -71,21 +73,28 @@ class AmdCard:
             return {}
 
 
-def _start_library() -> Any:
+def _import_library() -> Any:
+    """ROCm ships the package without installing it. One that is installed goes first, since torch has loaded it."""
+    before = sys.path
+    sys.path = [*before, *(str(root / "share" / "amd_smi") for root in own_rocms())]
     try:
         # Without ROCm's library the import prints advice, which would spoil `--json`, and raises KeyError.
         with contextlib.redirect_stdout(io.StringIO()):
-            smi = importlib.import_module("amdsmi")
+            return importlib.import_module("amdsmi")
+    finally:
+        sys.path = before
+
+
+def _start_library() -> Any:
+    try:
+        smi = _import_library()
     except ImportError:
         raise NoTelemetry(
-            "no telemetry: amdsmi is not installed. Install ROCm's own with `pip install /opt/rocm/share/amd_smi`, "
-            "or lowtune's `amd` extra"
+            f"no telemetry: there is no amdsmi of torch's ROCm {torch_release()}. Install that ROCm's amd-smi-lib, "
+            "and set ROCM_PATH if it is not under /opt. The amdsmi on PyPI can break `import torch`"
         ) from None
     except (KeyError, OSError, AttributeError):
-        raise NoTelemetry(
-            "no telemetry: amdsmi finds no libamd_smi.so of its own version. Install ROCm's amd-smi-lib, "
-            "set ROCM_PATH, and run `pip install $ROCM_PATH/share/amd_smi`"
-        ) from None
+        raise NoTelemetry(f"no telemetry: {AMDSMI_MISMATCH}") from None
     try:
         smi.amdsmi_init()
     except smi.AmdSmiException as error:

@@ -6,6 +6,11 @@ from typing import Protocol
 from lowtune.lowering.errors import LowtuneError
 from lowtune.profiles.records import Telemetry
 
+AMDSMI_MISMATCH = (
+    "the amdsmi package finds no libamd_smi.so of its own version. Run `pip uninstall amdsmi`; lowtune then uses "
+    "ROCm's own copy. Set ROCM_PATH if that ROCm is not under /opt"
+)
+
 
 class NoTelemetry(LowtuneError):
     """The card cannot be read; the message names the cause and the cure."""

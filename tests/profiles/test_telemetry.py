@@ -12,7 +12,7 @@ from lowtune.profiles.records import Telemetry, flags
 from lowtune.profiles.telemetry import watching
 from lowtune.profiles.telemetry.card import NoTelemetry, other_processes
 from lowtune.profiles.telemetry.watching import open_card, watch
-from support.stand_ins import amd_smi, devices, nvml
+from support.stand_ins import amd_smi, devices, nvml, rocm
 
 GIB = 2**30
 # Above any id that Linux hands out.
@@ -152,13 +152,34 @@ def test_each_lack_of_telemetry_names_its_cure(h100, monkeypatch, tmp_path, caps
     amd_smi.install(monkeypatch, [], has_driver=False)
     assert "Driver not loaded" in message() and "render" in message() and "\n" not in message()
     monkeypatch.setitem(sys.modules, "amdsmi", None)
-    assert "pip install" in message()
+    assert "amd-smi-lib" in message() and "pip install" not in message()
     monkeypatch.delitem(sys.modules, "amdsmi")
     (tmp_path / "amdsmi.py").write_text("print('Unable to find the library')\nraise KeyError('libamd_smi.so')")
     monkeypatch.syspath_prepend(tmp_path)
-    assert "ROCM_PATH" in message() and capsys.readouterr().out == ""
+    assert "pip uninstall amdsmi" in message() and capsys.readouterr().out == ""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert "without a GPU" in message()
+
+
+@pytest.mark.parametrize("root", ["rocm-7.1.1", "site/_rocm_sdk_core"])
+def test_amdsmi_comes_from_torchs_own_rocm_without_being_installed(mi300x, tmp_path, monkeypatch, root):
+    rocm.use_torch_of(monkeypatch, "7.1", tmp_path)
+    monkeypatch.setitem(sys.modules, "of_this_rocm", sys.modules["amdsmi"])
+    monkeypatch.delitem(sys.modules, "amdsmi")
+
+    def ship(folder, release, code):
+        (package := rocm.make_root(tmp_path / folder, release) / "share" / "amd_smi" / "amdsmi").mkdir(parents=True)
+        (package / "__init__.py").write_text(code)
+        monkeypatch.syspath_prepend(tmp_path / "site")
+
+    (tmp_path / "site").mkdir()
+    ship("rocm", "6.4", "raise SystemExit('another ROCm was loaded')")
+    with pytest.raises(NoTelemetry, match=r"no amdsmi of torch's ROCm 7\.1"):
+        open_card()
+    ship(root, "7.1", "import sys\nsys.modules[__name__] = sys.modules['of_this_rocm']")
+    path = [*sys.path]
+    assert open_card().sample().temperature_c == 72
+    assert sys.path == path
 
 
 def test_other_processes_are_told_from_ours(h100):
@@ -187,11 +208,14 @@ def test_neighbours_are_listed_or_felt(h100, monkeypatch, pids, takes_turns, exp
     assert timing.find_neighbours(None).startswith(expected)
 
 
-def test_on_amd_neighbours_are_only_listed(mi300x, monkeypatch):
+def test_on_amd_a_neighbour_that_a_container_hides_is_felt(mi300x, monkeypatch):
+    monkeypatch.setattr(timing, "_takes_turns", lambda stopwatch: False)
     mi300x.vram_by_pid = {os.getpid(): GIB, STRANGER: GIB}
     assert "has this GPU open" in timing.find_neighbours(None)
-    monkeypatch.setitem(sys.modules, "amdsmi", None)
+    mi300x.vram_by_pid = {}
     assert timing.find_neighbours(None) is None
+    monkeypatch.setattr(timing, "_takes_turns", lambda stopwatch: True)
+    assert "another process is computing" in timing.find_neighbours(None)
 
 
 class ScriptedCard:
