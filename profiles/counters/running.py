@@ -1,9 +1,11 @@
 """What driving either vendor's profiler takes, and what goes wrong with it."""
 
+import os
 import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from lowtune.lowering.errors import LowtuneError
 
@@ -13,6 +15,10 @@ _COMPLAINT = re.compile(r"(?!\s)(.*(error|fatal)|[EF]\d{4})", re.IGNORECASE)
 
 class ProfilerError(LowtuneError):
     """There are no counters, and the message gives the cause and the cure. All else can go on."""
+
+
+class Hung(ProfilerError):
+    """The profiler was stopped at its deadline."""
 
 
 class Damaged(Exception):
@@ -38,8 +44,9 @@ class Finished:
 Run = Callable[[Sequence[str]], Finished]
 
 
-def find_program(name: str, cure: str) -> str:
-    if (path := shutil.which(name)) is None:
+def find_program(name: str, cure: str, preferred: Sequence[Path] = ()) -> str:
+    """The `preferred` folders go before the PATH."""
+    if (path := shutil.which(name, path=os.pathsep.join([*map(str, preferred), *os.get_exec_path()]))) is None:
         raise ProfilerError(f"counters need {name}, which is not on the PATH; {cure}")
     return path
 

@@ -125,7 +125,7 @@ def test_without_a_gpu_the_binaries_are_shown_and_no_counter_is_made_up(home):
     assert found["roofline"]["floors_us"]["memory"] == pytest.approx(4 * MIB / 5.3e6)
 
 
-@pytest.mark.parametrize(("arch", "starts"), [("sm90", 1), ("gfx942", 3)])
+@pytest.mark.parametrize(("arch", "starts"), [("sm90", 1), ("gfx942", 4)])
 def test_stock_stands_beside_tuned_for_either_vendor(profile, tmp_path, monkeypatch, arch, starts):
     calls = install(tmp_path / "bin", monkeypatch, kernel="copy", launches=2)
     found = profile(arch, ["BLOCK=512"])

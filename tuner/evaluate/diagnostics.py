@@ -18,7 +18,7 @@ from lowtune.launch.arguments import launch_values, tensors
 from lowtune.launch.settings import Candidate, Settings
 from lowtune.profiles.anatomy import Anatomy
 from lowtune.profiles.counters import amd, ncu, nvidia, rocprofv3
-from lowtune.profiles.counters.running import Finished, ProfilerError
+from lowtune.profiles.counters.running import Finished, Hung, ProfilerError
 from lowtune.profiles.records import Counters, Roofline, Work
 from lowtune.profiles.roofline import data_sheet_roofline
 from lowtune.profiles.runs import Side
@@ -33,6 +33,8 @@ CEILING_SECONDS = 60
 # For one start of the profiler, with the compilations.
 TIMEOUT_SECONDS = 600
 REPLAY = (sys.executable, "-P", "-m", replay.__name__)
+# ncu writes numbers as the locale does.
+_LOCALE = {"LC_ALL": "C.UTF-8"}
 
 
 def begin_anatomies(task: TuningTask, field: Sequence[Settings], pool: WorkerPool) -> None:
@@ -118,9 +120,8 @@ def read_counters_of(
         "owner": os.getpid(),
     }
     with scratch_folder() as scratch:
-        # ncu writes numbers as the locale does.
-        environment = {replay.TASK: json.dumps(job), "TRITON_CACHE_DIR": str(scratch / "cache"), "LC_ALL": "C.UTF-8"}
-        run = functools.partial(_run, environment={**environment, **(mask or {})})
+        environment = {replay.TASK: json.dumps(job), "TRITON_CACHE_DIR": str(scratch / "cache")}
+        run = functools.partial(run_profiler, environment={**environment, **(mask or {})}, seconds=TIMEOUT_SECONDS)
         if task.target.vendor == "nvidia":
             writable = _writable_bytes(task)
             found = [nvidia.translate(each, writable) for each in ncu.collect(REPLAY, arch, scratch, run)]
@@ -131,14 +132,13 @@ def read_counters_of(
     return found
 
 
-def _run(command: Sequence[str], environment: dict[str, str]) -> Finished:
+def run_profiler(command: Sequence[str], environment: dict[str, str], seconds: float) -> Finished:
     name = Path(command[0]).name
     try:
-        return Finished(*run_command(command, environment, TIMEOUT_SECONDS))
+        return Finished(*run_command(command, {**environment, **_LOCALE}, seconds))
     except subprocess.TimeoutExpired:
-        raise ProfilerError(
-            f"{name} was stopped after {TIMEOUT_SECONDS} s; stop any other profiler on this GPU, "
-            "or capture a smaller launch"
+        raise Hung(
+            f"{name} was stopped after {seconds:g} s; stop any other profiler on this GPU, or capture a smaller launch"
         ) from None
     except OSError as error:
         raise ProfilerError(f"cannot start {command[0]}: {error.strerror}; install {name} again") from None

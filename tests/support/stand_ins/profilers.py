@@ -4,10 +4,12 @@ The variable STAND_IN holds a `Scene`. The n-th launch copies n mebibytes.
 """
 
 import argparse
+import contextlib
 import csv
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 from collections import Counter
@@ -29,6 +31,9 @@ class Scene:
     code: int = 0
     counts_nothing: bool = False
     runs_the_command: bool = False
+    # Counters that this release does not define.
+    lacks: tuple = ()
+    can_list: bool = True
 
 
 def install(folder, monkeypatch, **scene):
@@ -98,7 +103,12 @@ def rocprofv3(scene, words):
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("-i", "--input", type=Path)
     parser.add_argument("-d", "--output-directory", type=Path)
-    parser.add_argument("--output-format", nargs="+", default=["rocpd" if scene.rocm >= 7 else "csv"])
+    # CSV is deprecated in release 10. Release 11 stands for one without it.
+    formats = ["rocpd"] * (scene.rocm >= 7) + ["csv"] * (scene.rocm < 11)
+    parser.add_argument("--output-format", nargs="+", choices=formats, default=formats[:1])
+    parser.add_argument(
+        "-L", "--list-avail" if scene.rocm >= 6.4 else "--list-metrics", dest="lists", action="store_true"
+    )
     parser.set_defaults(pmc=None, kernel_include_regex="")
     if scene.rocm >= 6.3:
         # When it is repeated, only the last counts.
@@ -106,40 +116,68 @@ def rocprofv3(scene, words):
         parser.add_argument("--kernel-include-regex", default="")
     split = words.index("--") if "--" in words else len(words)
     flags = parser.parse_args(words[:split])
+    defined = counts(scene.arch, 0).keys() - {*scene.lacks}
+    if flags.lists:
+        return list_counters(scene, defined)
     names = flags.pmc or flags.input.read_text().removeprefix("pmc:").split()
     for block, count in Counter(name.partition("_")[0] for name in names).items():
         if count > PER_PASS[block]:
             sys.exit("Fatal error: Request exceeds the capabilities of the hardware to collect")
-    if unknown := {*names} - counts(scene.arch, 0).keys():
+    if unknown := {*names} - defined:
         sys.exit(f"Fatal error: Unable to find all counters. Missing: {unknown}")
     start(scene, words[split + 1 :])
     folder = flags.output_directory / ("pmc_1" if flags.input else "") / "host"
     folder.mkdir(parents=True)
     (folder / "7_agent_info.csv").write_text('"Node_Id","Cu_Count"\n1,304\n')
-    if "csv" in flags.output_format:
-        write_counters(scene, names, flags.kernel_include_regex, folder / "7_counter_collection.csv")
+    write = write_csv if "csv" in flags.output_format else write_rocpd
+    return write(scene, counter_rows(scene, names, flags.kernel_include_regex), folder)
 
 
-def write_counters(scene, names, pattern, path):
+def list_counters(scene, names):
+    if not scene.can_list:
+        sys.exit("Fatal error: rocprofv3-avail exit with error")
+    for name in names:
+        label = "gpu-agent2:" if scene.rocm < 6.4 else "Counter_Name        :"
+        print(f"{label}\t{name}\nDescription:\tA count.\nDimensions:\tDIMENSION_INSTANCE[0:15]\n")
+
+
+def counter_rows(scene, names, pattern):
     is_old = scene.rocm < 6.3
     ours = scene.kernel + ".kd" * is_old
     launches = [each for n in range(scene.launches) for each in ((f"other_{ours}", 99 * MIB), (ours, (1 + n) * MIB))]
+    # Each pass numbers its dispatches differently.
+    for place, (kernel, size) in enumerate(launches, len(names)):
+        for name in names if re.search(pattern, kernel) else ():
+            value = 0 if scene.counts_nothing else counts(scene.arch, size)[name]
+            # A counter that is no sum may have a row for each instance of its block.
+            for part in (value // 2, value - value // 2) if name == "TCC_BUBBLE" else (value,):
+                yield [place, 1, 7, kernel, name, part, *[1000, 3000] * (not is_old)]
+
+
+def write_csv(scene, rows, folder):
     columns = ["Dispatch_Id", "Agent_Id", "Process_Id", "Kernel_Name", "Counter_Name", "Counter_Value"]
-    with path.open("w") as file:
+    with (folder / "7_counter_collection.csv").open("w") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        writer.writerow(columns + ["Start_Timestamp", "End_Timestamp"] * (not is_old))
-        # Each pass numbers its dispatches differently.
-        for place, (kernel, size) in enumerate(launches, len(names)):
-            for name in names if re.search(pattern, kernel) else ():
-                value = 0 if scene.counts_nothing else counts(scene.arch, size)[name]
-                agent = "Agent 1" if scene.rocm >= 7 else 1
-                writer.writerow([place, agent, 7, kernel, name, value, *[1000, 3000] * (not is_old)])
+        writer.writerows([columns + ["Start_Timestamp", "End_Timestamp"] * (scene.rocm >= 6.3), *rows])
+
+
+def write_rocpd(scene, rows, folder):
+    """With the names that rocpd's views give their columns. A compiler that was started leaves a database too."""
+    for pid, own in ((7, [*rows]), (8, [])):
+        with contextlib.closing(sqlite3.connect(folder / f"{pid}_results.db")) as database, database:
+            shared = "dispatch_id, agent_log_index, pid"
+            database.execute(f"CREATE TABLE events ({shared}, kernel_name, counter_name, value REAL, start, [end])")
+            database.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", own)
+            database.execute("CREATE VIEW counters_collection AS SELECT * FROM events")
+            database.execute(
+                f"CREATE VIEW kernels AS SELECT DISTINCT {shared}, kernel_name AS name, start, [end] FROM events"
+            )
 
 
 def counts(arch, size):
     reads = {
         "gfx90a": {"TCC_EA_RDREQ_sum": size // 64},
-        "gfx942": {"TCC_EA0_RDREQ_sum": size // 128, "TCC_BUBBLE_sum": size // 128},
+        "gfx942": {"TCC_EA0_RDREQ_sum": size // 128, "TCC_BUBBLE_sum": size // 128, "TCC_BUBBLE": size // 128},
         "gfx950": {"TCC_EA0_RDREQ_sum": size // 128, "TCC_BUBBLE_sum": 0, "TCC_EA0_RDREQ_128B_sum": size // 128},
     }[arch]
     port = "TCC_EA" if arch == "gfx90a" else "TCC_EA0"
