@@ -121,6 +121,9 @@ def refusal(compiled: Any, site: Site, knobs: Mapping[str, KnobValue], authors: 
     for kernel in kernels:
         try:
             stock = lower(kernel, site.target, {}, site.facts)
+        except OSError:
+            # A full disk says nothing about the config.
+            raise
         except Exception:
             # Triton's failures share no base class, and its autotuner passes over such a config too.
             continue

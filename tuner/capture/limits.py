@@ -20,7 +20,7 @@ def check_disk(needed: int, folder: Path, reserve: int) -> None:
     if needed > (room := shutil.disk_usage(folder).free - reserve):
         raise LowtuneError(
             f"its arguments take {mebibytes(needed)}, and captures have {mebibytes(max(room, 0))} left of their half "
-            "of the free disk space; put --out on a larger disk"
+            "of the free disk space; put --out, or TMPDIR for a command without it, on a larger disk"
         )
 
 

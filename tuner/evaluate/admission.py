@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from lowtune.device.faults import Fault
-from lowtune.evaluate.device import raise_if_disk_is_full
 from lowtune.evaluate.task import TuningTask
 from lowtune.launch.settings import Candidate, Settings
 from lowtune.profiles.runs import Finding, Status
 from lowtune.workers.compiling import Binary, Job, build_job
+from lowtune.workers.full_disk import raise_if_disk_is_full
 from lowtune.workers.pool import WorkerPool
 from lowtune.workers.process import Failure, expect
 
@@ -21,7 +21,7 @@ class Rejected(NamedTuple):
 def admission(task: TuningTask, changes: Settings, outcome: Binary | Failure) -> Rejected | None:
     """Why a candidate may not be used, whatever the check would say. `outcome` is that of its compile job."""
     if isinstance(outcome, Failure):
-        raise_if_disk_is_full(outcome)
+        raise_if_disk_is_full(outcome.message)
         statuses: dict[str, Status] = {"refused": "refused", "too_large": "too_large", "timeout": "compile_timeout"}
         return Rejected(statuses.get(outcome.kind, "compile_error"), outcome.message)
     origin = task.provenance(changes)

@@ -1,8 +1,6 @@
 """The coordinator's end of a device worker, and the measurements that it asks for."""
 
 import copy
-import errno
-import os
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -17,6 +15,7 @@ from lowtune.evaluate.task import BASELINE_SECONDS, TuningTask
 from lowtune.launch.settings import Candidate
 from lowtune.lowering.errors import LowtuneError
 from lowtune.profiles.comparison import Comparison, compare
+from lowtune.workers.full_disk import raise_if_disk_is_full
 from lowtune.workers.pool import START_SECONDS
 from lowtune.workers.process import MAX_LOSSES, Failure, Reply, Worker, as_crash, expect, is_loss
 
@@ -79,7 +78,7 @@ class Device:
         # An illegal access spoils the whole context. A binary that is too large to load does not.
         if isinstance(value, Failure) and not value.message.startswith("OutOfResources"):
             self.worker.stop()
-            raise_if_disk_is_full(value)
+            raise_if_disk_is_full(value.message)
         return value
 
     def call(self, request: BenchRequest[Reply], extra_seconds: float = 0) -> Reply | Failure:
@@ -108,7 +107,7 @@ class Device:
         self._has_opened = not isinstance(opened, Failure)
         if isinstance(opened, Failure):
             self.worker.stop()
-            raise_if_disk_is_full(opened)
+            raise_if_disk_is_full(opened.message)
         return opened
 
     def _find_worker(self) -> None:
@@ -141,12 +140,6 @@ def drain(worker: Worker) -> None:
     """Drops the answer of a GPU that was still opening a launch when its search ended."""
     if isinstance(worker.result(), Failure):
         worker.stop()
-
-
-def raise_if_disk_is_full(failure: Failure) -> None:
-    """That is no fault of the candidate's, and must not be recorded as one."""
-    if os.strerror(errno.ENOSPC) in failure.message:
-        raise OSError(errno.ENOSPC, "the disk that holds the temporary folder is full")
 
 
 class DeviceGroup:

@@ -20,6 +20,7 @@ from lowtune.session.collecting import collect
 from lowtune.session.request import Request
 from lowtune.startup.watched import Watched
 from lowtune.workers.compiling import Binary, compile_job
+from lowtune.workers.full_disk import raise_if_disk_is_full
 from lowtune.workers.pool import WorkerPool
 from lowtune.workers.process import Failure
 
@@ -136,6 +137,7 @@ def _check_compiles(request: Request, launches: Iterator[Prepared], pool: Worker
             outcome = pool.compilers[0].call(compile_job, job, seconds=request.config.compile_timeout)
         if not (changes and isinstance(outcome, Failure)) or outcome.kind in ("timeout", "crash"):
             return
+        raise_if_disk_is_full(outcome.message)
         reasons.append(f"{task.name} does not compile with {show(changes)}: {outcome.message}")
     if reasons:
         raise InputError(reasons[0])

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, TypeVarTuple
 
 from lowtune.lowering.errors import LowtuneError
+from lowtune.workers.full_disk import note_if_full, raise_if_disk_is_full
 
 _DIAGNOSIS = re.compile(r"(?:error: |LLVM ERROR|Assertion |fatal|Memory access fault|HSA_STATUS_ERROR).{0,300}")
 # A fault raises other signals, so these come from outside.
@@ -182,7 +183,7 @@ class Worker:
         """The compiler and AMD's runtime print their reasons, and then raise or abort without them."""
         self._log.seek(0)
         found = _DIAGNOSIS.search(self._log.read(2**20))
-        return found[0] if found else ""
+        return (found[0] if found else "") + note_if_full(self._environment.get("TMPDIR"))
 
 
 def kill_group_when_cut(lifeline: socket.socket, group: int) -> None:
@@ -202,6 +203,7 @@ def finished(workers: Iterable[Worker], seconds: float) -> list[Worker]:
 
 def expect(value: Reply | Failure, context: str = "it does not compile") -> Reply:
     if isinstance(value, Failure):
+        raise_if_disk_is_full(value.message)
         raise LowtuneError(f"{context}: {value.message}" if context else value.message)
     return value
 
