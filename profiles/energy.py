@@ -62,7 +62,7 @@ class EnergyMeter:
 
     def read(self, replay: Replay, seconds: float) -> Energy:
         """Takes about that long. Raises `NoTelemetry` if the GPU reports neither energy nor power."""
-        load = self._sustain(replay.graph.replay, seconds)
+        load = self._sustain(replay.run, seconds)
         between = load.round_seconds - load.work_seconds
         watts_between = self._restoring_watts if between > NEGLIGIBLE_SHARE * load.round_seconds else load.watts
         joules = load.watts * load.round_seconds - watts_between * between

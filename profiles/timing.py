@@ -4,15 +4,19 @@ import gc
 import random
 import statistics
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 
+from lowtune.lowering.errors import LowtuneError
 from lowtune.profiles.telemetry.card import NoTelemetry, other_processes
 from lowtune.profiles.telemetry.watching import open_card
 
 # A replay this long hides the few microseconds that starting it takes.
 REPLAY_US = 2000
 MAX_LAUNCHES = 128
+# Under a hook that waits for the GPU, no head start is long enough.
+MOST_HEAD_START = 512
 # Copies of a launch's data together exceed the last-level cache this many times.
 CACHE_MULTIPLE = 3
 # AMD's Infinity Cache lies beyond the L2 that the driver reports.
@@ -28,29 +32,63 @@ def last_level_cache_bytes() -> int:
     return max(level_two, AMD_LAST_LEVEL_BYTES) if torch.version.hip else level_two
 
 
+@dataclass
+class Timer:
+    """How this process times launches. A driver whose graphs fail leaves only events round direct launches."""
+
+    uses_graphs: bool = True
+    # Called before any work with a graph, since a fault in that may end the process.
+    before_graph: Callable[[], None] = lambda: None
+
+
+TIMER = Timer()
+
+
 class Replay:
-    """Launches recorded in a graph, so that the host's launch cost stays out of their time."""
+    """Launches that are timed together. They are recorded in a graph, so that the host's cost stays out of it."""
 
     def __init__(self, launches: Sequence[Callable[[], object]]) -> None:
         self.count = len(launches)
         # Triton unloads a binary once nothing refers to it, and the graph does not count.
         self._launches = launches
-        self.graph = torch.cuda.CUDAGraph()
-        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-        torch.cuda.synchronize()
-        # The collector may free an older graph, which would ruin this recording.
-        gc.disable()
-        try:
-            # Not `torch.cuda.graph`: that collects garbage and empties the allocator's cache each time.
-            with torch.cuda.stream(stream):
-                self.graph.capture_begin()
-                try:
-                    for launch in launches:
-                        launch()
-                finally:
-                    self.graph.capture_end()
-        finally:
-            gc.enable()
+        self.graph = _recorded(launches) if TIMER.uses_graphs else None
+        # With no graph: the passes over the evictor that keep the GPU busy until the host has queued every launch.
+        self.head_start = 1
+
+    def run(self) -> None:
+        if self.graph is None:
+            for launch in self._launches:
+                launch()
+        else:
+            TIMER.before_graph()
+            self.graph.replay()
+
+
+def _recorded(launches: Sequence[Callable[[], object]]) -> torch.cuda.CUDAGraph:
+    torch.cuda.synchronize()
+    TIMER.before_graph()
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    # The collector may free an older graph, which would ruin this recording.
+    gc.disable()
+    try:
+        # Not `torch.cuda.graph`: that collects garbage and empties the allocator's cache each time.
+        with torch.cuda.stream(stream):
+            graph.capture_begin()
+            try:
+                for launch in launches:
+                    launch()
+            finally:
+                graph.capture_end()
+    finally:
+        gc.enable()
+    return graph
+
+
+def require_sound_graphs(launch: Callable[[], object], fault: Callable[[Callable[[], object]], str | None]) -> None:
+    """Raises `LowtuneError` if a launch is right alone and wrong in a graph. `fault` runs it and checks its output."""
+    replay = Replay([launch])
+    if (found := next(filter(None, (fault(replay.run) for _ in range(ROUNDS))), None)) and not fault(launch):
+        raise LowtuneError(f"the kernel as shipped is wrong only in a graph: {found}")
 
 
 class Stopwatch:
@@ -73,14 +111,19 @@ class Stopwatch:
         ]
 
     def _enqueue(self, replay: Replay) -> tuple[torch.cuda.Event, torch.cuda.Event]:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
-        self._restore()
-        # Reading evicts the cache without leaving dirty lines for the timed launches to write back.
-        self._evictor.sum()
-        start.record()
-        replay.graph.replay()
-        end.record()
-        return start, end
+        while True:
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+            self._restore()
+            # Reading evicts the cache without leaving dirty lines for the timed launches to write back.
+            for _ in range(replay.head_start):
+                self._evictor.sum()
+            start.record()
+            replay.run()
+            end.record()
+            # A GPU that has already begun the span may have waited in it for the host.
+            if replay.graph is not None or replay.head_start >= MOST_HEAD_START or not start.query():  # type: ignore[no-untyped-call]
+                return start, end
+            replay.head_start *= 2
 
 
 def find_neighbours(stopwatch: Stopwatch) -> str | None:

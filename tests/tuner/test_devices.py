@@ -38,7 +38,9 @@ def test_cards_share_the_trials_lose_none_and_confirm_on_one(saved, tmp_path):
     assert {each["card"] for each in screens} == {1, 3}
     assert Counter(each["warps"] for each in screens) == {1: 1, 2: 2, 8: 1}
     # The last race is that of the entry for other sizes, against its own baseline.
-    (card,) = {each["card"] for each in races[:-1] + benches.events(tmp_path, "recheck")[:-1]}
+    judged = benches.events(tmp_path, "race", "recheck")
+    last_race = max(place for place, each in enumerate(judged) if each["kind"] == "race")
+    (card,) = {each["card"] for each in judged[:last_race]}
     assert all(each["warps"][0] == 4 for each in races) and races[0]["warps"] == races[1]["warps"]
     assert (result["gpu"], result["baseline_us"], result["speedup"]) == (MI300X, 100 * (1 + card), 2)
     assert ["the card is full" in notice for notice in result["notices"]] == [True]
@@ -49,6 +51,24 @@ def test_a_candidate_that_loses_every_worker_is_recorded(saved, tmp_path):
     (result,) = lowtune_json("tune", *benches.searching("4,2"), saved, cwd=tmp_path, env=environment)
     assert "it lost 3 workers" in result["history"][1]["message"]
     assert len(benches.events(tmp_path, "screen")) == 3
+
+
+@pytest.mark.parametrize("what", ["baseline", 2])
+def test_a_graph_that_aborts_costs_no_candidate(saved, tmp_path, what):
+    environment = benches.environment(tmp_path, [MI300X], graph_aborts=what) | {"HIP_VISIBLE_DEVICES": "0"}
+    (result,) = lowtune_json("tune", *benches.searching("4,2"), saved, cwd=tmp_path, env=environment)
+    assert benches.outcomes(result) == {4: 1.0, 2: 0.5} and result["speedup"] == 2
+    assert ["timed by events, since a HIP graph failed" in text for text in result["warnings"]] == [True]
+    uses_graphs = [each["uses_graphs"] for each in benches.events(tmp_path, "timed")]
+    assert uses_graphs[0] == (what != "baseline") and not any(uses_graphs[1:])
+
+
+@pytest.mark.parametrize(("script", "tries"), [({"crashes": 2}, 1), ({"faults_when_timed": 2}, 2)], ids=str)
+def test_a_candidates_own_fault_is_not_put_down_to_graphs(saved, tmp_path, script, tries):
+    environment = benches.environment(tmp_path, [MI300X], **script) | {"HIP_VISIBLE_DEVICES": "0"}
+    (result,) = lowtune_json("tune", *benches.searching("4,2"), saved, cwd=tmp_path, env=environment)
+    assert benches.outcomes(result) == {4: 1.0, 2: "run_error"}
+    assert len(benches.events(tmp_path, "screen")) == tries
 
 
 def test_a_compile_worker_that_is_killed_loses_no_trial(saved, tmp_path):

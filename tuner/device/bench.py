@@ -35,6 +35,7 @@ from lowtune.profiles.timing import (
     Stopwatch,
     find_neighbours,
     last_level_cache_bytes,
+    require_sound_graphs,
 )
 
 # Of free memory, for the copies that launches rotate through.
@@ -76,6 +77,9 @@ class Bench:
         self._roles = find_roles(self._launch, self._buffers.storages(), effects)
         self._stock = self._variant(self._shipped)
         self.checker = self._checker(self._inputs, self._launch, None)
+        if target.vendor == "amd":
+            # HIP's graphs are reported to corrupt results in some processes.
+            require_sound_graphs(self._runner(self._stock, self._shipped, self._launch), self.checker.fault)
         self._rotation, self._launches = self._buffers, [self._launch]
         self._stopwatch, self.instruments = Stopwatch(self._restore), Instruments(self._restore)
         self._best_share = 1.0
@@ -107,7 +111,7 @@ class Bench:
 
     def times(self, candidates: Sequence[Candidate], seconds: float, min_rounds: int) -> list[list[float]]:
         """Fresh times for each candidate, taken in alternation."""
-        replays = [self._replay(self._variant(candidate), candidate) for candidate in candidates]
+        replays = self._replays(candidates)
         round_seconds = len(replays) * len(self._launches) * self.baseline_us / 1e6
         rounds = min(10 * min_rounds, max(min_rounds, int(seconds / round_seconds)))
         # The first rounds bring clocks and power to their steady state.
@@ -117,7 +121,7 @@ class Bench:
 
     def joules(self, candidates: Sequence[Candidate], seconds: float, rounds: int) -> list[list[float]]:
         """Fresh readings for a launch of each candidate, taken in alternation."""
-        replays = [self._replay(self._variant(candidate), candidate) for candidate in candidates]
+        replays = self._replays(candidates)
         with self.instruments.watching():
             return self.instruments.joules(replays, rounds, seconds)
 
@@ -180,6 +184,11 @@ class Bench:
 
     def _replay(self, variant: Variant, candidate: Candidate) -> Replay:
         return Replay([self._runner(variant, candidate, launch) for launch in self._launches])
+
+    def _replays(self, candidates: Sequence[Candidate]) -> list[Replay]:
+        """All are loaded first, so that a failure to load is not taken for a graph's."""
+        variants = [*map(self._variant, candidates)]
+        return [*map(self._replay, variants, candidates)]
 
     def _ratios(self, replays: list[Replay], rounds: int) -> list[float]:
         baseline, candidate = self._stopwatch.alternate(replays, rounds)

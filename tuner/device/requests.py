@@ -22,7 +22,8 @@ from lowtune.lowering.targets import Target
 from lowtune.lowering.triton_compat.environment import adopt_environment, hash_compiler
 from lowtune.lowering.triton_compat.launching import active_driver
 from lowtune.profiles.records import Roofline, Telemetry, Work
-from lowtune.workers.process import Reply
+from lowtune.profiles.timing import TIMER
+from lowtune.workers.process import Reply, pass_milestone
 
 _open: list[Bench] = []
 
@@ -98,6 +99,8 @@ class Baseline:
     neighbours: str | None = None
     # Why the GPU's sensors cannot be read, and the cure.
     no_telemetry: str | None = None
+    # Why launches are timed by events and not in graphs.
+    no_graphs: str | None = None
 
 
 def warm_up() -> None:
@@ -119,7 +122,9 @@ def open_bench(
     effects: Effects,
     strictness: Strictness | None = None,
     reference: ReferenceFile | None = None,
+    no_graphs: str | None = None,
 ) -> Baseline:
+    TIMER.uses_graphs, TIMER.before_graph = no_graphs is None, pass_milestone
     _open.clear()
     gc.collect()
     torch.cuda.empty_cache()
@@ -127,9 +132,8 @@ def open_bench(
     adopt_environment(capture.manifest.environment)
     _open.append(bench := Bench(capture, target, effects, strictness, reference))
     checker = bench.checker
-    return Baseline(
-        bench.baseline_us, checker.tolerances, checker.baseline_fault, bench.neighbours(), bench.instruments.lack
-    )
+    notices = bench.neighbours(), bench.instruments.lack, no_graphs
+    return Baseline(bench.baseline_us, checker.tolerances, checker.baseline_fault, *notices)
 
 
 def use_bench(request: BenchRequest[Reply]) -> Reply:

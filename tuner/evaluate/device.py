@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from lowtune.config import SearchConfig
 from lowtune.device.instruments import SCREENING_SECONDS
@@ -32,6 +33,10 @@ MIN_ROUNDS = 12
 FINAL_READINGS, BRIEF_READINGS, SINGLE_READING = (0.7, 8), (SCREENING_SECONDS, 3), (1.0, 1)
 # Another process may have held the GPU, or its memory, for a moment.
 ATTEMPTS = 2
+# A packet in the GPU's queue is the runtime's work, and a graph may leave a bad one for a later launch to meet.
+BAD_PACKET = "HSA_STATUS_ERROR_INVALID_PACKET_FORMAT"
+# The workers whose graphs have failed, each with a notice. It holds for their later launches too.
+_without_graphs: WeakKeyDictionary[Worker, str] = WeakKeyDictionary()
 
 
 class Device:
@@ -69,7 +74,7 @@ class Device:
 
     def submit(self, request: BenchRequest[Any], extra_seconds: float = 0) -> None:
         if self.worker.is_busy or not self.is_open():
-            self._open()
+            self.baseline = replace(self.baseline, no_graphs=self._open().no_graphs)
         extra_seconds += self._reference_seconds if isinstance(request, Check) else 0
         self.worker.submit(use_bench, request, seconds=self._seconds + extra_seconds)
 
@@ -79,6 +84,7 @@ class Device:
         if isinstance(value, Failure) and not value.message.startswith("OutOfResources"):
             self.worker.stop()
             raise_if_disk_is_full(value.message)
+            return self._unless_graphs_failed(value)
         return value
 
     def call(self, request: BenchRequest[Reply], extra_seconds: float = 0) -> Reply | Failure:
@@ -100,7 +106,9 @@ class Device:
         reference = self._reference and replace(self._reference, path=worker.carry(self._reference.path))
         arguments = worker.carry(capture.folder.resolve()), task.target, task.survey.effects
         self._has_opened = False
-        worker.submit(open_bench, *arguments, self._strictness, reference, seconds=round(seconds))
+        worker.submit(
+            open_bench, *arguments, self._strictness, reference, _without_graphs.get(worker), seconds=round(seconds)
+        )
 
     def finish_opening(self) -> Baseline | Failure:
         opened: Baseline | Failure = self.worker.result()
@@ -108,7 +116,20 @@ class Device:
         if isinstance(opened, Failure):
             self.worker.stop()
             raise_if_disk_is_full(opened.message)
+            return self._unless_graphs_failed(opened)
         return opened
+
+    def _unless_graphs_failed(self, failure: Failure) -> Failure:
+        """HIP's graphs are reported to abort. That becomes a loss, so the request is made again, without them.
+
+        A worker passes its milestone at its first graph, which comes after a candidate's check.
+        """
+        is_in_graph = failure.is_past_milestone or BAD_PACKET in failure.message
+        is_suspect = is_in_graph and not (is_loss(failure) or failure.message.startswith("OutOfMemoryError"))
+        if self._task.target.vendor != "amd" or not is_suspect or self.worker in _without_graphs:
+            return failure
+        _without_graphs[self.worker] = f"launches are timed by events, since a HIP graph failed: {failure.message}"
+        return Failure("lost", failure.message)
 
     def _find_worker(self) -> None:
         until = time.monotonic() + RETURN_SECONDS

@@ -139,7 +139,8 @@ def _add_measurements(
     except LowtuneError as error:
         found.notes.append(f"{task.name} is not timed: {error}")
         return None
-    found.notes += filter(None, [device.baseline.neighbours, *(flags(found.telemetry) if found.telemetry else ())])
+    found.notes += filter(None, [device.baseline.neighbours, device.baseline.no_graphs])
+    found.notes += flags(found.telemetry) if found.telemetry else ()
     if isinstance(joules := read_joules(device, field), str):
         found.notes.append(joules)
     else:

@@ -72,6 +72,7 @@ def _warnings(ablation: Ablation, telemetry: Telemetry | None) -> list[str]:
             # That warning says more than the count does.
             telemetry.other_processes = None
         found += flags(telemetry)
+    found.append(device.baseline.no_graphs)
     if fault := device.baseline.fault:
         right = ranked(history[1:])
         others = f"With {show(right[0].changes)} it passes" if right else "No candidate passes; is --rtol too tight?"

@@ -25,6 +25,7 @@ _DIAGNOSIS = re.compile(r"(?:error: |LLVM ERROR|Assertion |fatal|Memory access f
 _SENT = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # A call that loses this many workers is the cause, as when it uses up the machine's memory.
 MAX_LOSSES = 3
+_MILESTONE = "lowtune: milestone"
 
 Arguments = TypeVarTuple("Arguments")
 Reply = TypeVar("Reply")
@@ -35,6 +36,13 @@ class Failure:
     # A worker is "lost" during a call, and "absent" if it had gone before it.
     kind: Literal["refused", "too_large", "error", "crash", "timeout", "lost", "absent"]
     message: str
+    # The call had got as far as `pass_milestone`.
+    is_past_milestone: bool = False
+
+
+def pass_milestone() -> None:
+    """Called in a worker. It goes to the log, which outlasts a crash."""
+    os.write(2, f"{_MILESTONE}\n".encode())
 
 
 def is_loss(outcome: object) -> bool:
@@ -155,19 +163,21 @@ class Worker:
         """Waits for the call's value, or gives a `Failure`."""
         self.is_busy = False
         if not self._connection.poll(max(0, self._deadline - time.monotonic())):
+            failure = Failure("timeout", f"not finished after {self._seconds:g} s", _MILESTONE in self._logged())
             self.stop()
-            return Failure("timeout", f"not finished after {self._seconds:g} s")
+            return failure
         try:
             value = self._connection.recv()
         except (EOFError, OSError):
             assert self._process is not None
             code = self._process.wait()
             message = f"the worker ended with code {code}. {self._diagnosis()}".strip()
-            failure = Failure("absent" if self._was_absent else "lost" if -code in _SENT else "crash", message)
+            is_past = _MILESTONE in self._logged()
+            failure = Failure("absent" if self._was_absent else "lost" if -code in _SENT else "crash", message, is_past)
             self.stop()
             return failure
         if isinstance(value, Failure) and value.kind == "error":
-            return Failure("error", f"{value.message} {self._diagnosis()}".strip())
+            return Failure("error", f"{value.message} {self._diagnosis()}".strip(), _MILESTONE in self._logged())
         return value
 
     def call(self, function: Callable[[*Arguments], Reply], *args: *Arguments, seconds: float) -> Reply | Failure:
@@ -181,9 +191,12 @@ class Worker:
 
     def _diagnosis(self) -> str:
         """The compiler and AMD's runtime print their reasons, and then raise or abort without them."""
-        self._log.seek(0)
-        found = _DIAGNOSIS.search(self._log.read(2**20))
+        found = _DIAGNOSIS.search(self._logged())
         return (found[0] if found else "") + note_if_full(self._environment.get("TMPDIR"))
+
+    def _logged(self) -> str:
+        self._log.seek(0)
+        return self._log.read(2**20)
 
 
 def kill_group_when_cut(lifeline: socket.socket, group: int) -> None:

@@ -15,6 +15,7 @@ from lowtune.device.bench import Screened
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.lower import lower
 from lowtune.lowering.triton_compat.compiling import specialize
+from lowtune.profiles.timing import TIMER
 from support.stand_ins import devices
 
 # By num_warps, a candidate's share of the baseline's time.
@@ -28,10 +29,12 @@ def environment(folder, models=(), **script):
     return {"PYTHONPATH": os.pathsep.join(map(str, paths)), "STAND_IN_CARDS": json.dumps(plan)}
 
 
-def events(folder, kind):
+def events(folder, *kinds):
     path = Path(folder, "events")
     return [
-        each for each in map(json.loads, path.read_text().splitlines() if path.exists() else ()) if each["kind"] == kind
+        each
+        for each in map(json.loads, path.read_text().splitlines() if path.exists() else ())
+        if each["kind"] in kinds
     ]
 
 
@@ -78,6 +81,7 @@ class Bench:
         if self._card == self._plan.get("full"):
             raise MemoryError("the card is full")
         self._load(capture.manifest.shipped)
+        self._time("baseline")
 
     def screen(self, candidate, is_for_energy):
         settings = candidate.settings
@@ -95,6 +99,7 @@ class Bench:
         if warps == plan.get("hangs") or plan.get("stalls"):
             self._note("stall", warps=warps)
             time.sleep(600)
+        self._time(warps)
         return Screened(SHARES[warps])
 
     def recheck(self, candidate):
@@ -107,6 +112,16 @@ class Bench:
         if self._plan.get("killed") and len(self._events("race")) == 1:
             os.kill(os.getpid(), signal.SIGKILL)
         return [[self.baseline_us * SHARES[each.get("num_warps", 4)]] * 30 for each in field]
+
+    def _time(self, what):
+        """The plan may have a graph of the baseline or a candidate abort, or a candidate fault under either timer."""
+        if TIMER.uses_graphs:
+            TIMER.before_graph()
+        if what == self._plan.get("faults_when_timed") or (
+            TIMER.uses_graphs and what == self._plan.get("graph_aborts")
+        ):
+            os.abort()
+        self._note("timed", what=what, uses_graphs=TIMER.uses_graphs)
 
     def _nothing(self, *_):
         return None

@@ -52,7 +52,7 @@ class Gpu:
         return enqueue
 
     def replay(self, count, launch_seconds, watts):
-        return SimpleNamespace(count=count, graph=SimpleNamespace(replay=self.work(count * launch_seconds, watts)))
+        return SimpleNamespace(count=count, run=self.work(count * launch_seconds, watts))
 
     def wait_until(self, moment):
         self.clock.now = max(self.clock.now, moment)
@@ -67,6 +67,9 @@ class _Event:
 
     def record(self):
         self.at = max(self._gpu.free_at, self._gpu.clock.now)
+
+    def query(self):
+        return self.at <= self._gpu.clock.now
 
     def synchronize(self):
         self._gpu.wait_until(self.at)
