@@ -280,6 +280,16 @@ def compare(
 
 
 @app.command()
+def doctor(as_json: flags.Json = False) -> None:
+    """Checks this machine: versions, GPU, timer, telemetry, profiler and a small tune. Gives each failure's cure."""
+    from lowtune.cli.checkup import print_checkup
+    from lowtune.session.doctor.examining import examine
+
+    print_checkup(checkup := examine(Terminal()), as_json)
+    raise typer.Exit(0 if checkup.can_tune else 1)
+
+
+@app.command()
 def schema(kind: Annotated[str, typer.Argument(metavar="KIND", help="preset or config.")]) -> None:
     """Prints the JSON Schema of a preset or of a search config, for editors."""
     require_triton()

@@ -1,0 +1,1 @@
+"""Checks that a machine can do all that lowtune needs, and gives the cure where it cannot."""
