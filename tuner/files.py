@@ -124,12 +124,23 @@ def read_yaml(path: Path, limit_mib: int = MAX_YAML_MIB) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         # The end of the file counts as a line of its own.
         line = f", line {min(error.problem_mark.line + 1, len(content.splitlines()))}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: broken YAML: {error.problem}") from None
+        raise InputError(f"{path}{line}: broken YAML: {error.problem}{_invisible_cause(content)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: broken YAML, or not UTF-8: {str(error).splitlines()[0]}") from None
     if not isinstance(data, dict):
         raise InputError(f"{path} must hold `key: value` lines, but is {'empty' if data is None else 'something else'}")
     return data
+
+
+def _invisible_cause(content: bytes) -> str:
+    """What the parser's message does not name, and an editor does not show."""
+    for cause, pattern in (
+        ("is indented with a tab", rb"(?m)^ *\t"),
+        ("has a no-break space", rb"(?m)(:|^ *)\xc2\xa0"),
+    ):
+        if found := re.search(pattern, content):
+            return f"; line {len(content[: found.end()].splitlines())} {cause}, where YAML needs plain spaces"
+    return ""
 
 
 def explained(error: ValidationError, origin: object) -> InputError:

@@ -1,24 +1,13 @@
-"""A profiler's output in its own words: the table of a CSV file, and a dispatch."""
+"""A profiler's output in its own words: a dispatch, and its passes."""
 
-import csv
-import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from lowtune.profiles.counters.running import Damaged
-
-_NUMBER = re.compile(r"[-+]?(\d{1,3}(,\d{3})+|\d+)(\.\d*)?([eE][-+]?\d+)?", re.ASCII)
-# What profilers print where they have no value, as for a ratio of nothing to nothing.
-_NO_VALUE = {"n/a", "(!) n/a", "nan", "-nan", "(!) nan", "no data"}
-# No counter comes near this, and no formula overflows below it.
-_LARGEST = 1e30
 MAIN_STALLS, LEAST_STALL = 3, 0.01
 # A pass may read a few counters again, and another run may have a few that had no value in the first.
 MAX_REREAD_PER_NEW = 8
-Row = dict[str, str]
-CUT = "the file is cut short or damaged"
 
 
 @dataclass
@@ -62,21 +51,6 @@ def merge_passes(passes: Iterable[Dispatch]) -> list[Dispatch]:
     return sorted((each for alike in found.values() for each in alike), key=lambda each: each.number or 0)
 
 
-def number(text: str, name: str) -> float | None:
-    """None where the profiler says that it has no value."""
-    if _NUMBER.fullmatch(text) and abs(value := float(text.replace(",", ""))) < _LARGEST:
-        return value
-    if text.lower() in _NO_VALUE:
-        return None
-    raise Damaged(f"{name} is {text[:40]!r}, which is not a number")
-
-
-def whole_number(text: str, name: str) -> int:
-    if not (text.isdecimal() and len(text) <= len(str(2**64))):
-        raise Damaged(f"{name} is {text[:40]!r}, which is not a whole number")
-    return int(text)
-
-
 def ratio(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
 
@@ -93,44 +67,3 @@ def conflict_rate(conflicts: float | None, passes: float | None) -> float | None
 def main_stalls(shares: Mapping[str, float]) -> dict[str, float]:
     largest = sorted(shares.items(), key=lambda each: -each[1])[:MAIN_STALLS]
     return {cause: share for cause, share in largest if share >= LEAST_STALL}
-
-
-class Table:
-    """From a header's line on. Blank lines and ncu's own messages are left out."""
-
-    def __init__(self, lines: Sequence[str], start: int) -> None:
-        self._last_line, self._start = lines[-1], start
-        self._reader = csv.reader(("" if line.startswith("==") else line for line in lines[start:]), strict=True)
-        self.header = self._next() or []
-
-    def read(
-        self,
-        add: Callable[[Row], None],
-        needed: Sequence[str] = (),
-        is_aside: Callable[[list[str]], bool] = lambda cells: False,
-    ) -> None:
-        """Gives each row to `add`. A row may end after the `needed` columns, if any are named."""
-        least = 1 + max(map(self.header.index, needed)) if needed else len(self.header)
-        for cells in filter(None, iter(self._next, None)):
-            if len(cells) < least and is_aside(cells) and self.unended_cell is None:
-                continue
-            try:
-                if not least <= len(cells) <= len(self.header):
-                    raise Damaged(f"it has {len(cells)} of the header's {len(self.header)} columns; {CUT}")
-                add(dict(zip(self.header, cells, strict=False)))
-            except Damaged as error:
-                raise self._at_line(str(error)) from None
-
-    @property
-    def unended_cell(self) -> str | None:
-        """The last cell, if no line break follows it."""
-        return None if self._last_line.endswith("\n") else self._last_line.rpartition(",")[2]
-
-    def _next(self) -> list[str] | None:
-        try:
-            return next(self._reader, None)
-        except csv.Error as error:
-            raise self._at_line(f"{error}; {CUT}") from None
-
-    def _at_line(self, cause: str) -> Damaged:
-        return Damaged(f"line {self._start + self._reader.line_num}: {cause}")

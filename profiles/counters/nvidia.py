@@ -1,5 +1,6 @@
 """Nsight Compute's metrics: which to ask for, and what they say."""
 
+import functools
 import math
 import re
 from collections import defaultdict
@@ -74,7 +75,7 @@ def translate(dispatch: Dispatch, writable_bytes: float = math.inf) -> Counters:
     def first(*names: str) -> float | None:
         return next((values[name] for name in names if name in values), None)
 
-    other = {name: value for name, value in values.items() if _is_other(name)}
+    other = {name: value for name, value in values.items() if is_other(name)}
     if (written := first(*WRITTEN)) is not None and STORED[0] in values and L2_SIZE in values:
         other |= {name: values[name] for name in (*WRITTEN, *STORED) if name in values}
         # The cache writes back late: an H100 still held 20 of a transpose's 34 MB when the kernel ended.
@@ -101,7 +102,9 @@ def lacks_cached_stores(counters: Counters) -> bool:
     return counters.profiler == PROFILER and counters.bytes_written is not None and STORED[0] not in counters.other
 
 
-def _is_other(name: str) -> bool:
+@functools.cache
+def is_other(name: str) -> bool:
+    """Whether it is a counter that has no row of its own."""
     # ncu gives the mean, the least, the most and the sum where one of them is asked for.
     siblings = {re.sub(r"\.(avg|min|max|sum)", kept, name.partition(" ")[0]) for kept in (".sum", ".avg")}
     return KNOWN.isdisjoint(siblings) and not _NO_COUNTER.match(name)

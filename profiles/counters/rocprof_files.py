@@ -1,17 +1,26 @@
 """Reads rocprofv3's CSVs, its SQLite database rocpd (from ROCm 7.0 on), and rocprofiler-compute's exports."""
 
 import contextlib
+import functools
 import re
 import sqlite3
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from lowtune.profiles.counters import amd
-from lowtune.profiles.counters.dispatch import CUT, Dispatch, Row, Table, number, whole_number
+from lowtune.profiles.counters.csv_table import CUT, SEPARATOR, Table, kernel_name
+from lowtune.profiles.counters.dispatch import Dispatch
+from lowtune.profiles.counters.number_formats import Numbers, whole_number
 from lowtune.profiles.counters.running import Damaged, Foreign
 
-HEADER = re.compile(r'("?\w+"?,)*"?Kernel_Name\b')
+HEADER = re.compile(
+    rf'(?P<before>{SEPARATOR})[ "]*Kernel_Name[ "]*({SEPARATOR}|$)|^[ "]*Kernel_Name[ "]*(?P<after>{SEPARATOR})', re.I
+)
 # rocprofiler-compute's older exports have a column for each counter.
 _COUNTER_COLUMN = re.compile(r"(SQC?|TC[CP]|T[AD]|GRBM|SPI|CP[CF])_[A-Z]")
+# Those of them that are not averaged.
+_COUNT = re.compile(_COUNTER_COLUMN.pattern + r"[A-Z0-9_]*(_sum)?")
 _IDENTITY = ("Kernel_Name", "Dispatch_Id", "Agent_Id", "Process_Id", "Start_Timestamp", "End_Timestamp")
 MAGIC = b"SQLite format 3\0"
 # Columns, with the names that they have in the CSV files.
@@ -25,41 +34,39 @@ _OPTIONAL = {
     "start": "Start_Timestamp",
     "end": "End_Timestamp",
 }
+Row = dict[str, str]
 
 
 class Passes:
     """Gathers rows into one `Dispatch` for each dispatch and pass."""
 
-    def __init__(self, profiler: str = amd.PROFILER) -> None:
-        self._profiler = profiler
+    def __init__(self, numbers: Numbers, profiler: str = amd.PROFILER) -> None:
+        self._numbers, self._profiler = numbers, profiler
         self._found: dict[tuple[str | None, ...], Dispatch] = {}
 
     @property
     def dispatches(self) -> list[Dispatch]:
         return list(self._found.values())
 
-    def add(self, row: Row) -> None:
+    def add(self, row: Row, counter_columns: Iterable[str] = ()) -> None:
         """The row has rocprofv3's column names."""
-        self._dispatch_of(row)
+        if (dispatch := self._found.get(key := tuple(map(row.get, _IDENTITY)))) is None:
+            dispatch = self._found[key] = self._new_dispatch(row)
         if "Counter_Name" in row:
-            self.add_value(row, row["Counter_Name"], row["Counter_Value"])
+            self._add_value(dispatch.values, sys.intern(row["Counter_Name"].strip()), row["Counter_Value"])
+        for name in filter(row.get, counter_columns):
+            self._add_value(dispatch.values, name, row[name])
 
-    def add_value(self, row: Row, name: str, text: str) -> None:
-        if (value := number(text, name)) is not None:
-            values = self._dispatch_of(row).values
+    def _add_value(self, values: dict[str, float], name: str, text: str) -> None:
+        if (value := self._numbers.read(text, name, _is_count(name))) is not None:
             # A counter may have a row for each instance of its block.
             values[name] = values.get(name, 0) + value
-
-    def _dispatch_of(self, row: Row) -> Dispatch:
-        if (key := tuple(map(row.get, _IDENTITY))) not in self._found:
-            self._found[key] = self._new_dispatch(row)
-        return self._found[key]
 
     def _new_dispatch(self, row: Row) -> Dispatch:
         # ROCm 6.2 traces kernels without numbering them.
         place = whole_number(row["Dispatch_Id"], "Dispatch_Id") if "Dispatch_Id" in row else None
-        gpu = row.get("Agent_Id", "").removeprefix("Agent ")
-        dispatch = Dispatch(self._profiler, row["Kernel_Name"].removesuffix(".kd"), place, gpu)
+        gpu = row.get("Agent_Id", "").strip().removeprefix("Agent ")
+        dispatch = Dispatch(self._profiler, kernel_name(row["Kernel_Name"]).removesuffix(".kd"), place, gpu)
         if "Start_Timestamp" in row and "End_Timestamp" in row:
             start, end = (whole_number(row[name], name) for name in ("Start_Timestamp", "End_Timestamp"))
             if end < start:
@@ -68,7 +75,15 @@ class Passes:
         return dispatch
 
 
+@functools.cache
+def _is_count(name: str) -> bool:
+    return bool(_COUNT.fullmatch(name))
+
+
 def read_rocprof(table: Table) -> list[Dispatch]:
+    # rocprofiler-compute spells it so, and calls the agent GPU_ID.
+    is_export = "Dispatch_ID" in table.header or "GPU_ID" in map(str.upper, table.header)
+    table.respell(_as_counter, *_IDENTITY, "Counter_Name", "Counter_Value", "GPU_ID")
     columns = {*table.header}
     is_long = {"Counter_Name", "Counter_Value"} <= columns
     wide = [name for name in table.header if _COUNTER_COLUMN.match(name)]
@@ -76,25 +91,39 @@ def read_rocprof(table: Table) -> list[Dispatch]:
         raise Foreign("its header names neither counters nor times")
     if "Counter_Name" in columns and not is_long:
         raise Damaged(f"its header has no Counter_Value; {CUT}")
-    # Only a decimal point shows that no digit is lost. Some whole files end in a timestamp or a size.
-    if table.header[-1] in ("Counter_Value", *wide) and (cell := table.unended_cell) is not None and "." not in cell:
+    # Some whole files end in a timestamp or a size.
+    if table.header[-1] in ("Counter_Value", *wide) and (cell := table.unended_cell) is not None and _may_be_cut(cell):
         raise Damaged(f"its last value has no line break after it, and may lack digits; {CUT}")
-    is_export = "Dispatch_ID" in columns
-    passes = Passes("rocprofiler-compute" if is_export else amd.PROFILER)
+    places = [place for place, name in enumerate(table.header) if name in ("Counter_Value", *wide)]
+    numbers = Numbers(lambda: table.cells(places), is_grouped=False, is_as_written=table.separator == ",")
+    passes = Passes(numbers, "rocprofiler-compute" if is_export else amd.PROFILER)
 
-    def add(row: Row) -> None:
+    def add(cells: list[str]) -> None:
+        if not any(cells):
+            return
+        row = dict(zip(table.header, cells, strict=False))
         if is_export:
-            row |= {"Dispatch_Id": row["Dispatch_ID"], "Agent_Id": row.get("GPU_ID", "")}
-        passes.add(row)
-        for name in filter(row.get, wide):
-            passes.add_value(row, name, row[name])
+            row["Agent_Id"] = row.get("GPU_ID", "")
+        passes.add(row, wide)
 
     table.read(add)
     return passes.dispatches
 
 
+def _as_counter(column: str) -> str:
+    if not _COUNTER_COLUMN.match(column.upper()):
+        return column
+    return re.sub(r"_(SUM|AVR|MIN|MAX)$", lambda ending: ending[0].lower(), column.upper())
+
+
+def _may_be_cut(cell: str) -> bool:
+    """Only a decimal mark shows that no digit is lost."""
+    return "." not in cell and "," not in cell
+
+
 def read_rocpd(path: Path) -> list[Dispatch]:
-    passes = Passes()
+    # Python writes these numbers, with a decimal point.
+    passes = Passes(Numbers(lambda: ["0.5"], is_grouped=False, is_as_written=True))
     try:
         with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
             present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}

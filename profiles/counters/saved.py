@@ -5,7 +5,8 @@ from pathlib import Path
 
 from lowtune.lowering.errors import InputError
 from lowtune.profiles.counters import amd, ncu_csv, nvidia, rocprof_files
-from lowtune.profiles.counters.dispatch import Dispatch, Table, merge_passes
+from lowtune.profiles.counters.csv_table import Table, open_text
+from lowtune.profiles.counters.dispatch import Dispatch, merge_passes
 from lowtune.profiles.counters.running import Damaged, Foreign, NoDispatch
 from lowtune.profiles.records import Counters
 
@@ -18,7 +19,11 @@ def read_counters(paths: Sequence[Path]) -> list[Counters]:
     dispatches: list[Dispatch] = []
     for path in paths:
         dispatches += _read_folder(path) if path.is_dir() else _read_or_refuse(path)
-    return [(nvidia if each.profiler == nvidia.PROFILER else amd).translate(each) for each in merge_passes(dispatches)]
+    dispatches, found = merge_passes(dispatches)[::-1], []
+    # Each is freed as it is translated, which halves the memory for a large file.
+    while dispatches:
+        found.append((nvidia if dispatches[-1].profiler == nvidia.PROFILER else amd).translate(dispatches.pop()))
+    return found
 
 
 def read_file(path: Path) -> list[Dispatch]:
@@ -38,20 +43,19 @@ def read_file(path: Path) -> list[Dispatch]:
 
 
 def _read_csv(path: Path) -> list[Dispatch]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            lines = file.readlines()
-    except UnicodeDecodeError:
-        raise Foreign("it is not UTF-8 text (`ncu --import FILE --csv --page raw` converts a report)") from None
-    # The program's own output may come first.
-    for start, line in enumerate(lines):
-        if ncu_csv.HEADER.match(line):
-            return ncu_csv.read_ncu(Table(lines, start))
-        if rocprof_files.HEADER.match(line):
-            return rocprof_files.read_rocprof(Table(lines, start))
-    if complaint := next((line for line in lines if line.startswith(("==ERROR==", "==WARNING== No kernels"))), None):
-        raise Damaged(f"ncu wrote no table, only {complaint.strip()[:300]!r}")
-    raise Foreign("it has no profiler's header")
+    cause: Damaged = Foreign("it has no profiler's header")
+    with open_text(path) as file:
+        # The program's own output may come first.
+        for start, line in enumerate(file):
+            if header := ncu_csv.HEADER.search(line):
+                return ncu_csv.read_ncu(Table(path, start, line, header["before"] or header["after"]))
+            if header := rocprof_files.HEADER.search(line):
+                return rocprof_files.read_rocprof(Table(path, start, line, header["before"] or header["after"]))
+            if line.startswith(("==ERROR==", "==WARNING== No kernels")) and isinstance(cause, Foreign):
+                cause = Damaged(f"ncu wrote no table, only {line.strip()[:300]!r}")
+            elif "\0" in line and isinstance(cause, Foreign):
+                cause = Foreign("it is not UTF-8 text (`ncu --import FILE --csv --page raw` converts a report)")
+    raise cause
 
 
 def _read_or_refuse(path: Path, may_be_foreign: bool = False) -> list[Dispatch]:
@@ -68,7 +72,9 @@ def _read_or_refuse(path: Path, may_be_foreign: bool = False) -> list[Dispatch]:
 
 
 def _read_folder(folder: Path) -> list[Dispatch]:
-    files = sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".csv", ".db") and path.is_file())
+    # macOS leaves a `._NAME` beside each file that it copies, and Jupyter keeps old copies in a hidden folder.
+    shown = (path for path in folder.rglob("*") if not any(part[0] == "." for part in path.relative_to(folder).parts))
+    files = sorted(path for path in shown if path.suffix.lower() in (".csv", ".db") and path.is_file())
     dispatches: list[Dispatch] = []
     for path in files:
         # Profilers leave other tables there too. One that is named as a pass must not be lost in silence.

@@ -1,4 +1,7 @@
 import contextlib
+import csv
+import io
+import re
 import sqlite3
 from pathlib import Path
 
@@ -41,6 +44,20 @@ def raw(**metrics):
         ["0", "7", "copy", *(value for _, value in metrics.values())],
     ]
     return "==PROF== Connected\n" + "".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in table)
+
+
+def timed(nanoseconds, hits="51", **more):
+    return raw(gpu__time_duration_dot_sum=("ns", nanoseconds), lts__t_sector_hit_rate_dot_pct=("%", hits), **more)
+
+
+def resaved(text, separator=",", marks=",.", change=lambda rows: rows):
+    """As a spreadsheet saves it: each line is a padded row. `marks` are for thousands and for decimals."""
+    table = change([*csv.reader(text.splitlines())])
+    local, width, saved = str.maketrans(dict(zip(",.", marks, strict=True))), max(map(len, table)), io.StringIO()
+    for row in table:
+        cells = [cell.translate(local) if re.fullmatch(r"[\d.,]+", cell) else cell for cell in row]
+        csv.writer(saved, delimiter=separator).writerow(cells + [""] * (width - len(row)))
+    return saved.getvalue()
 
 
 def amd(agent=1, **values):
@@ -149,6 +166,7 @@ def test_an_export_with_a_column_for_each_counter(read):
 
 def test_a_folder_gives_its_passes_and_passes_over_other_tables(tmp_path):
     files = {"pmc_1/7_counter_collection.csv": READS, "pmc_2/8_kernel_trace.csv": TRACE, "7_agent_info.csv": "Id\n1\n"}
+    files |= {"pmc_1/._7_counter_collection.csv": "\0\5\26\7", ".ipynb_checkpoints/8_kernel_trace.csv": "Kind"}
     with pytest.raises(InputError, match="holds no profiler's output"):
         read_counters([tmp_path])
     for name, text in files.items():
@@ -182,7 +200,50 @@ def test_a_byte_order_mark_and_windows_line_ends_change_nothing(read, text):
     assert read("\ufeff" + text.replace("\n", "\r\n")) == read(text)
 
 
-@pytest.mark.parametrize("text", [RAW, amd(FETCH_SIZE=1234, WRITE_SIZE=5678)])
+@pytest.mark.parametrize("text", [RAW, DETAILS, TRACE, amd(FETCH_SIZE=2.125, MfmaUtil=40.5)], ids=range(4))
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("marks", [",.", ".,", "\xa0,", "'."])
+def test_separators_and_number_formats_change_nothing(read, text, separator, marks):
+    assert read(resaved(text, separator, marks)) == read(text)
+
+
+CHANGES = {
+    "empty rows": lambda rows: [each for row in rows for each in (row, [])],
+    "an index column": lambda rows: [[str(place), *row] for place, row in enumerate(rows)],
+    "reversed columns": lambda rows: [row[::-1] for row in rows],
+    "capitals": lambda rows: [[f" {name.upper()} " for name in rows[0]], *rows[1:]],
+}
+
+
+@pytest.mark.parametrize("text", [RAW.partition("\n")[2], TRACE, READS], ids=range(3))
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_spreadsheets_changes_change_nothing(read, text, change):
+    assert read(resaved(text, change=CHANGES[change])) == read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        timed("20,768"),
+        timed("20.768", hits="51,39"),
+        timed("20.768", CC=("", "9,0")),
+        timed("20.768", device__attribute_clock_rate=("", "1.980.000"), CC=("", "9.0")),
+        timed("20\u202f768"),
+    ],
+    ids=range(5),
+)
+def test_the_files_other_numbers_settle_an_ambiguous_one(read, text):
+    assert read(text)[0].time_us == 20.768
+
+
+@pytest.mark.parametrize("text", [RAW, DETAILS], ids=["raw", "details"])
+@pytest.mark.parametrize("output", [b"done in 3.2 s\n", b"12 \xb5s\n", b'said "hi\n', b"1,2,0.5,7,8,9,1,2\n", b"50%"])
+def test_the_programs_output_around_the_table_changes_nothing(read, text, output):
+    table = text[text.index('"ID"') :].encode()
+    assert read(output + table + output) == read(text)
+
+
+@pytest.mark.parametrize("text", [RAW, resaved(timed("20768", hits="5139")), amd(FETCH_SIZE=1234, WRITE_SIZE=5678)])
 def test_no_cut_gives_a_wrong_figure(read, text):
     (whole,) = read(text)
     for length in range(len(text)):
@@ -209,7 +270,24 @@ def test_no_cut_gives_a_wrong_figure(read, text):
         (TRACE.replace("4000", "40"), "ends before it starts"),
         (amd(SQ_WAVES="many"), "line 2: SQ_WAVES is 'many', which is not a number"),
         (amd(FETCH_SIZE="1e999"), "not a number"),
-        (RAW.replace("20.5", "20,5"), "'20,5', which is not a number"),
+        (RAW.replace("20.5", "20,5"), "'20,5', but '1,234.5' has a decimal point"),
+        (RAW.encode("utf-16"), "not UTF-8"),
+        (RAW.replace("copy", "c\xf6py").encode("latin-1"), "not UTF-8"),
+        (RAW.replace("usecond", ""), "unknown unit"),
+        (RAW.replace("__", " "), "names no metric"),
+        (RAW + RAW, "the header comes again"),
+        (RAW.replace('"0"', 'step 3"0"'), "line 4: ID is"),
+        (amd(FETCH_SIZE="2,5"), "decimal comma"),
+        (DETAILS.replace('"1.5",', "1,5"), "decimal comma"),
+        (amd(OccupancyPercent='"62,547"'), "62547 with a thousands separator, or 62.547 with a decimal comma"),
+        (amd(SQ_WAVES="16.384"), "number format is ambiguous"),
+        (amd(FETCH_SIZE="16.384").replace(",", ";"), "number format is ambiguous"),
+        (amd(FETCH_SIZE="16.384.000.000"), "decimal point may have been lost"),
+        (TRACE.replace("9000", "9.00E+03"), "may have lost digits"),
+        (timed("20.768"), "number format is ambiguous"),
+        (timed("20.768", hits="51.39"), "number format is ambiguous"),
+        (timed("20,768", hits="51,39"), "number format is ambiguous"),
+        (timed("20", device__attribute_a=("", "1,980,000"), device__attribute_b=("", "5,12")), "format is mixed"),
         (RAW.replace("Kbyte", "parsec"), "unknown unit"),
         (RAW.replace('"","","","Kbyte","usecond"\n', ""), "row of units"),
         ("==ERROR== ERR_NVGPUCTRPERM - no permission\n", "ERR_NVGPUCTRPERM"),
@@ -275,3 +353,15 @@ def test_two_runs_of_ncu_stay_apart(tmp_path, first, second, runs):
         rows = [columns, *zip(*columns.values(), strict=True)]
         (tmp_path / f"{time}.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
     assert [each.time_us for each in read_counters([tmp_path])] == [1, 2][:runs]
+
+
+@needs_samples
+def test_the_samples_as_people_bring_them():
+    def from_file(name):
+        return read_counters([SAMPLES.parent / f"resaved/{name}.csv"])
+
+    for name in ("ncu_output_after", "ncu_output_latin1", "ncu_semicolons"):
+        assert from_file(name) == read_counters([SAMPLES / "ncu/h100_transpose_raw.csv"])
+    assert [(each.time_us, each.bank_conflicts) for each in from_file("ncu_german_numbers")] == [(20.768, 5411)]
+    with pytest.raises(InputError, match="decimal comma"):
+        from_file("rocprof_decimal_comma")

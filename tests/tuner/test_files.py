@@ -56,6 +56,8 @@ def test_a_file_reads_like_a_clean_one(tmp_path, saving):
     ("content", "message"),
     [
         (b"trials: [1", "line 1: broken YAML"),
+        (b"set:\n\tBM: 64", "line 2 is indented with a tab"),
+        (b"trials:\xc2\xa03\nseed: 1", "line 1 has a no-break space"),
         (b"", "is empty"),
         (b"trails: 3", "did you mean 'trials'"),
         (b"trials: 3\ntrials: 4", "given twice"),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from lowtune.cli.output import print_json, warn
+from lowtune.cli.output import warn
 from lowtune.files import unknown
 from lowtune.lowering.errors import InputError
 from lowtune.profiles.counters import nvidia
@@ -60,7 +60,10 @@ def show_saved(paths: Sequence[Path], patterns: Sequence[str], as_json: bool) ->
     if any(map(nvidia.lacks_cached_stores, chosen)):
         warn(f"bytes written leave out what the L2 cache still held; collect {nvidia.STORED[0]} too, with --page raw")
     if as_json:
-        print_json([each.model_dump() for each in chosen])
+        # One at a time: as one text, a large file's would take ten times the file's size in memory.
+        for position, each in enumerate(chosen):
+            print("," if position else "[", each.model_dump_json(indent=1), sep="\n", end="")
+        print("\n]")
         return
     for each in chosen:
         place = "" if each.dispatch is None else f", dispatch {each.dispatch}"
