@@ -8,7 +8,7 @@ Progress = Callable[[int, float, float], None]
 
 
 class Observer:
-    """This one ignores everything. Each method is called on the thread that began the work, and must not raise."""
+    """This one ignores everything. Its methods are called one at a time, from any thread, and must not raise."""
 
     def warn(self, message: str) -> None:
         """Something that the user asked for is not done, or not as asked."""
@@ -17,7 +17,7 @@ class Observer:
         """A step that explains a wait, or a change in the program's behaviour."""
 
     def searching(self, title: str, is_measured: bool) -> contextlib.AbstractContextManager[Progress]:
-        """Spans one launch's search."""
+        """Spans one launch's search. On several GPUs, searches overlap."""
         return contextlib.nullcontext(lambda trials, best, seconds_left: None)
 
 

@@ -1,7 +1,9 @@
 """Several cards: the real command and its real workers, on stand-in cards."""
 
+import json
 import os
 import signal
+import threading
 from collections import Counter
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from lowtune.lowering.targets import find_target
 from lowtune.search.checkpoint import _budget
 from lowtune.workers.pool import WorkerPool
 from lowtune.workers.process import Worker
+from lowtune.workers.turns import take_turns, waiting
 from support.cli import PROGRAMS, lowtune, lowtune_json
 from support.stand_ins import benches
 
@@ -135,3 +138,44 @@ def test_real_cards_measure(tmp_path, devices):
     (result,) = lowtune_json("tune", *flags, PROGRAMS / "faulty.py", cwd=tmp_path, gpu=True)
     assert (result["evidence"], result["gpu"] is not None, result["baseline_us"] > 0) == ("measured", True, True)
     assert "ok" in {trial["status"] for trial in result["history"][1:]}
+
+
+def test_different_kernels_go_to_different_gpus_at_once(tmp_path):
+    source = (PROGRAMS / "faulty.py").read_text()
+    (tmp_path / "three.py").write_text("".join(source.replace("halve", name) for name in ("one", "two", "three")))
+    lowtune("capture", "--out", "saved", "three.py", cwd=tmp_path)
+    for manifest in tmp_path.glob("saved/*/capture.json"):
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"has_real_values": True}))
+    environment = benches.environment(tmp_path, [MI300X] * 2, together=2) | {"HIP_VISIBLE_DEVICES": "0,1"}
+    flags = "--devices", "all", *benches.searching("4,2")
+    results = lowtune_json("tune", *flags, "saved", cwd=tmp_path, env=environment)
+    assert [each["speedup"] for each in results] == [2] * 3 and {each["rank"] for each in results} == {1, 2, 3}
+    assert {each["baseline_us"] for each in results} == {100, 200}
+    assert len(benches.events(tmp_path, "screen")) == len([*tmp_path.glob("lowtune-out/*.yaml")]) == 3
+
+
+def test_a_part_that_has_lost_its_gpus_inherits_anothers():
+    with WorkerPool(1, [{}] * 3) as pool:
+        first, second, third = pool.split(5)
+        assert [part.compilers for part in (first, second, third)] == [[worker] for worker in pool.compilers]
+        third.devices.clear()
+        first.hand_over()
+        assert third.devices == first.devices and second.parts == [second, third] and not third.is_stranded
+
+
+def test_an_error_in_one_search_ends_the_others():
+    steps, wake = [], threading.Event()
+
+    def patient():
+        try:
+            with waiting():
+                wake.wait()
+            steps.append("went on")
+        finally:
+            ended.set()
+
+    ended = threading.Event()
+    with pytest.raises(ZeroDivisionError):
+        take_turns([patient, lambda: 1 / 0])
+    wake.set()
+    assert ended.wait(60) and not steps

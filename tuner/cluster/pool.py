@@ -21,6 +21,7 @@ from lowtune.launch.gpu import Gpu
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.workers.pool import COMPILER, DEVICE, MAX_COMPILERS, START_SECONDS, WorkerPool
 from lowtune.workers.process import Arguments, Failure, Worker
+from lowtune.workers.turns import waiting
 
 # Once work can begin, the other workers get this long to show a fault. They may still join later.
 STRAGGLER_SECONDS = 20
@@ -86,7 +87,8 @@ class RemoteWorker(Worker):
         self.link.requests.put(self._call)
 
     def result(self) -> Any:
-        self._connection.poll(None)
+        with waiting():
+            self._connection.poll(None)
         self._connection.close()
         self.is_busy, outcome = False, self._call.outcome
         if not self._call.has_survived:

@@ -17,8 +17,9 @@ from lowtune.launch.settings import Candidate
 from lowtune.lowering.errors import LowtuneError
 from lowtune.profiles.comparison import Comparison, compare
 from lowtune.workers.full_disk import raise_if_disk_is_full
-from lowtune.workers.pool import START_SECONDS
+from lowtune.workers.pool import START_SECONDS, WorkerPool
 from lowtune.workers.process import MAX_LOSSES, Failure, Reply, Worker, as_crash, expect, is_loss
+from lowtune.workers.turns import waiting
 
 # Launches that one request may make, as a multiple of which a slow kernel's deadline grows.
 LAUNCHES_PER_REQUEST = 500
@@ -49,11 +50,11 @@ class Device:
         run_timeout: float,
         strictness: Strictness | None = None,
         reference: ReferenceFile | None = None,
-        spares: Sequence[Worker] = (),
+        pool: WorkerPool | None = None,
     ) -> None:
-        """It moves to one of `spares` if its worker's machine is lost. A request holds its own baseline."""
+        """It moves to another GPU of the pool if its worker's machine is lost. A request holds its own baseline."""
         self.worker, self._task, self._strictness, self._reference = worker, task, strictness, reference
-        self._spares, self._has_opened = spares, False
+        self._spares, self._parts, self._has_opened = pool.devices if pool else [], pool.parts if pool else [], False
         usage = task.capture.usage
         self._seconds = run_timeout + LAUNCHES_PER_REQUEST * (usage.gpu_us or 0) / usage.count / 1e6
         # The user's function may be slow.
@@ -134,9 +135,13 @@ class Device:
     def _find_worker(self) -> None:
         until = time.monotonic() + RETURN_SECONDS
         while not (found := [each for each in (self.worker, *self._spares) if each.is_available]):
+            # Another search hands its GPUs over once it has finished its family.
+            if not all(part.is_stranded for part in self._parts):
+                until = time.monotonic() + RETURN_SECONDS
             if time.monotonic() > until:
                 raise LowtuneError(f"every GPU of the cluster was lost, and none came back in {RETURN_SECONDS} s")
-            time.sleep(0.1)
+            with waiting():
+                time.sleep(0.1)
         self.worker = found[0]
         if self.worker.is_busy:
             drain(self.worker)

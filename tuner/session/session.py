@@ -1,17 +1,17 @@
-"""A run's families of launches, in order of importance. Each result is saved as soon as it is known."""
+"""A run's results. Each is saved as soon as it is known."""
 
 import bisect
+import itertools
 import shlex
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import triton
 
 from lowtune.capture.store import Capture
-from lowtune.device.requests import make_context
 from lowtune.evaluate.task import TuningTask
 from lowtune.files import write_atomically
 from lowtune.launch.signature import first_shape
@@ -20,24 +20,19 @@ from lowtune.presets.schema import Entry
 from lowtune.presets.store import preset_path, stored_entries, stored_winners, update_preset
 from lowtune.profiles.runs import LaunchResult, Run
 from lowtune.search.budget import slows_host
-from lowtune.search.checkpoint import Checkpoint, with_earlier_pick
+from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.space import Space
 from lowtune.search.study import export_study
 from lowtune.session.entries import challenge, is_faster_on_record, preset_for, preset_of, serves
-from lowtune.session.families import Family, families
+from lowtune.session.families import Family
 from lowtune.session.generalising import general_entries
 from lowtune.session.request import Request
 from lowtune.session.results import write_report
-from lowtune.session.tasks import Prepared, check_request, prepare_one
+from lowtune.session.tasks import Prepared
 from lowtune.session.tuner import Tuner
-from lowtune.workers.pool import START_SECONDS, WorkerPool
 
-# How many families are tuned if the user neither names kernels nor sets a budget.
-DEFAULT_LAUNCHES = 50
 # How many winners at other sizes a search starts from.
 NEIGHBOURS = 3
-# The part of the budget for a family's far ends, whose searches start from the lead's winner.
-REFINING = 0.3
 
 
 @dataclass(frozen=True)
@@ -52,11 +47,14 @@ class Outcome:
 class Session:
     """For each family, call `tune` on some launches and then `generalise`, or else `leave`. Then call `finish`."""
 
-    def __init__(self, request: Request, out: Path, total: int) -> None:
-        self._request, self._out, self._total = request, out, total
+    def __init__(self, request: Request, out: Path, families: Sequence[Family]) -> None:
+        self._request, self._out, self._total = request, out, len(families)
         self._observer = request.observer
-        # Which of the `total` families is being tuned.
-        self.position = 1
+        # Families may finish in any order, so each has its ranks set aside.
+        self._ranks: dict[Capture, Iterator[int]] = {}
+        self._positions = {each: place for place, family in enumerate(families, 1) for each in family.members}
+        for family in families:
+            self._ranks |= dict.fromkeys(family.members, itertools.count(len(self._ranks) + 1))
         (out / "runs").mkdir(exist_ok=True)
         self._folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=out / "runs"))
         self._folder.chmod(out.stat().st_mode)
@@ -72,7 +70,7 @@ class Session:
 
     def tune(self, tuner: Tuner, capture: Capture, prepared: Prepared | str) -> LaunchResult:
         """One launch that cannot be tuned does not stop the others."""
-        manifest, number = capture.manifest, len(self._run.launches) + 1
+        manifest, number = capture.manifest, next(self._ranks[capture])
         try:
             if isinstance(prepared, str):
                 raise LowtuneError(prepared)
@@ -83,7 +81,7 @@ class Session:
             raise
         except LowtuneError as error:
             result = tuner.blank_result(manifest, str(error))
-        self._add(capture, result)
+        self._add(capture, result, number)
         self._store()
         return result
 
@@ -156,8 +154,9 @@ class Session:
         for capture in family.members:
             self._add(capture, tuner.blank_result(capture.manifest, reason).model_copy(update={"is_left": True}))
 
-    def _add(self, capture: Capture, result: LaunchResult) -> None:
-        result.count, result.share, result.rank = capture.usage.count, capture.usage.share, len(self._run.launches) + 1
+    def _add(self, capture: Capture, result: LaunchResult, rank: int = 0) -> None:
+        result.count, result.share = capture.usage.count, capture.usage.share
+        result.rank = rank or next(self._ranks[capture])
         result.program_share, self._results[capture.folder] = capture.usage.program_share, result
         place = bisect.bisect(self._launched_at, capture.manifest.launched_at)
         self._launched_at.insert(place, capture.manifest.launched_at)
@@ -167,7 +166,8 @@ class Session:
         write_atomically(self._folder / "run.json", self._run.model_dump_json())
 
     def _resumed(self, tuner: Tuner, task: TuningTask, space: Space, number: int) -> LaunchResult:
-        title = f"[{self.position}/{self._total}] {task.name} {first_shape(task.manifest.match['arguments'])}".strip()
+        shape = first_shape(task.manifest.match["arguments"])
+        title = f"[{self._positions[task.capture]}/{self._total}] {task.name} {shape}".strip()
         rules = tuner.config.check_for(task.name) | {"objective": tuner.config.objective}
         checkpoint = Checkpoint.resume(self._out, task, space, tuner.gpu, rules)
         self._checkpoints.append(checkpoint)
@@ -220,44 +220,3 @@ def _next_commands(launches: list[LaunchResult], request: Request, out: Path, so
         purpose = "An estimate is never applied. Check and time the shortlist on the GPU with:"
         commands[purpose] = f"lowtune verify {folder} {program}"
     return commands
-
-
-def tune_in_order(request: Request, captures: Sequence[Capture], pool: WorkerPool, out: Path) -> Session:
-    if request.command is not None:
-        captures = [with_earlier_pick(out, capture) for capture in captures]
-    if request.gpu and any(capture.manifest.has_real_values for capture in captures):
-        pool.device.submit(make_context, seconds=START_SECONDS)
-    # An entry for many sizes is chosen by times.
-    found = families(captures, request.target, are_apart=request.config.objective == "energy")
-    check_request(request, [family.lead for family in found], pool)
-    session, started, tuned = Session(request, out, len(found)), time.monotonic(), 0
-    upcoming = None
-    for session.position, family in enumerate(found, 1):
-        tuner = Tuner(pool, request.config, request.target, request.gpu, family.share)
-        if tuned and (limit := _limit_reached(request, tuned, time.monotonic() - started)):
-            session.leave(tuner, family, limit)
-            continue
-        prepared, upcoming = upcoming or prepare_one(request, pool, family.lead), None
-        if session.position < len(found) and tuner.measures(family.lead.manifest):
-            # It may fail only for want of the memory that this launch holds, so a failure is not kept.
-            upcoming = (
-                ahead if isinstance(ahead := prepare_one(request, pool, found[session.position].lead), tuple) else None
-            )
-        result = session.tune(replace(tuner, upcoming=upcoming), family.lead, prepared)
-        del prepared
-        tuned += result.verdict != "not tuned"
-        # Where the lead cannot be tuned, as when it is too large, a smaller launch may be.
-        if tuner.measures(family.lead.manifest) or result.verdict == "not tuned":
-            brief = request.config.model_copy(update={"time": REFINING * request.config.time})
-            for end in family.far_ends if result.verdict != "not tuned" else family.probes[1:3]:
-                session.tune(replace(tuner, config=brief), end, prepare_one(request, pool, end))
-        session.generalise(tuner, family)
-    return session
-
-
-def _limit_reached(request: Request, tuned: int, seconds: float) -> str | None:
-    launches, total_time = request.config.launches, request.config.total_time
-    if total_time and seconds >= total_time:
-        return f"--total-time {total_time:g}"
-    launches = launches or (None if request.patterns or total_time else DEFAULT_LAUNCHES)
-    return f"--launches {launches}" if launches and tuned >= launches else None

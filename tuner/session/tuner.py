@@ -55,7 +55,7 @@ class Tuner:
 
     def device_for(self, task: TuningTask) -> Device:
         config, pool = self.config, self.pool
-        return Device(pool.device, task, config.run_timeout, config.strictness, config.reference_file, pool.devices)
+        return Device(pool.device, task, config.run_timeout, config.strictness, config.reference_file, pool)
 
     def tune(
         self, task: TuningTask, space: Space, progress: Progress, checkpoint: Checkpoint | None = None

@@ -25,7 +25,7 @@ def tune(request: Request, out: Path, ray: str | None = None) -> "Outcome":
         pool.start(with_device=any(Path(file).exists() for file in DRIVER_FILES))
         with request.started(scratch) as program:
             from lowtune.session import tasks
-            from lowtune.session.session import tune_in_order
+            from lowtune.session.schedule import tune_in_order
 
             request = request.placed()
             captures = tasks.awaited_captures(request, program)

@@ -40,8 +40,9 @@ def verify(path: Path, request: Request) -> Outcome:
         if not (found := [(family, chosen) for family, chosen in found if chosen]):
             raise InputError(f"no entry in {path} is for a launch of {request.typed_source} on {request.target.arch}")
         check_request(request, [chosen[0] for _, chosen in found], pool)
-        session, tuner = Session(request, out, len(found)), Tuner(pool, request.config, request.target, request.gpu)
-        for session.position, (family, chosen) in enumerate(found, 1):
+        session = Session(request, out, [family for family, _ in found])
+        tuner = Tuner(pool, request.config, request.target, request.gpu)
+        for family, chosen in found:
             outcomes = [_verified(each, presets, session, tuner, request, out) for each in chosen]
             has_failed |= not all(has_passed for _, has_passed in outcomes)
             # The entries for ranges are held to the same rule as those that they come from.

@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import shutil
+import threading
 import time
 import uuid
 from collections.abc import Collection, Iterable, Mapping
@@ -22,31 +23,41 @@ Files = dict[str, bytes]
 class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._spared: set[Path] = set()
+        # How many searches use it at once. Each spares and keeps its own binaries, by its thread.
+        self.searches = 1
+        self._baselines: dict[int, set[Path]] = {}
+        self._kept: dict[int, Collection[str]] = {}
         self._trimmed_at, self._ahead_since = 0.0, math.inf
 
     def clear(self) -> None:
-        """Binaries that were made since `work_ahead` stay."""
-        since, self._ahead_since, self._spared = self._ahead_since, math.inf, set()
-        self._remove([folder for folder in self._binaries() if folder.stat().st_mtime < since])
+        """Binaries that were made since `work_ahead` stay, and so do all while another search may need them."""
+        since, self._ahead_since = self._ahead_since, math.inf
+        self._baselines.pop(threading.get_ident(), None)
+        if self.searches == 1:
+            self._remove([folder for folder in self._binaries() if folder.stat().st_mtime < since])
 
     def work_ahead(self) -> None:
         self._ahead_since = time.time()
 
     def spare(self, name: str) -> None:
         """This binary may be needed at any time, as a baseline is."""
-        self._spared.add(self.folder / name)
+        self._baselines.setdefault(threading.get_ident(), set()).add(self.folder / name)
 
     def trim(self, compile_seconds: float = LONGEST_COMPILE_SECONDS, keep: Collection[str] = ()) -> None:
         """Cheap enough to call after every trial. No compilation under way is older than `compile_seconds`."""
+        self._kept[threading.get_ident()] = keep
         if time.monotonic() - self._trimmed_at < TRIM_SECONDS:
             return
         self._trimmed_at = time.monotonic()
-        old = sorted(self._binaries(), key=lambda folder: folder.stat().st_mtime)[:-KEPT_BINARIES]
-        self._remove([folder for folder in old if folder.name not in keep])
+        old = sorted(self._binaries(), key=lambda folder: folder.stat().st_mtime)[: -KEPT_BINARIES * self.searches]
+        self._remove([folder for folder in old if not any(folder.name in each for each in self._kept.values())])
         # A compilation that failed, or was given up, leaves its first stages behind.
         begun = {file.parent for file in self.folder.glob("*/*.source")} - {*self._binaries(), *self._spared}
         self._remove([folder for folder in begun if folder.stat().st_mtime < time.time() - compile_seconds])
+
+    @property
+    def _spared(self) -> set[Path]:
+        return set().union(*self._baselines.values())
 
     @property
     def spared(self) -> list[str]:

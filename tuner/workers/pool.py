@@ -1,6 +1,7 @@
 """All the workers of one command, and the private compile cache that they share."""
 
 import contextlib
+import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -47,11 +48,13 @@ class WorkerPool:
         self._cleanup = contextlib.ExitStack()
         scratch = self._cleanup.enter_context(scratch_folder())
         self.cache = Cache(scratch / "cache")
-        environment = worker_environment(scratch, self.cache)
+        self._environment = environment = worker_environment(scratch, self.cache)
         count = compilers or min(MAX_COMPILERS, len(os.sched_getaffinity(0)))
         # The first is always on this machine.
         self.compilers = [Worker(environment, COMPILER) for _ in range(count)]
         self.devices = [Worker({**environment, **mask}, DEVICE) for mask in masks or [{}]]
+        # The pools that it was split into, itself among them, and that are still in use.
+        self.parts = [self]
 
     @property
     def device(self) -> Worker:
@@ -60,6 +63,33 @@ class WorkerPool:
     def start(self, *, with_device: bool) -> None:
         for worker in (*self.compilers, *(self.devices if with_device else [])):
             worker.start()
+
+    def split(self, count: int) -> list["WorkerPool"]:
+        """Up to `count` pools that work side by side, each with GPUs of its own. This one still stops all workers."""
+        devices = sorted(self.devices, key=lambda worker: not worker.is_available)
+        if (count := min(count, sum(worker.is_available for worker in devices))) < 2:
+            return [self]
+        parts = [copy.copy(self) for _ in range(count)]
+        for number, part in enumerate(parts):
+            part.devices, part.compilers, part.parts = devices[number::count], self.compilers[number::count], parts
+            if not part.compilers or part.compilers[0].mask is None:
+                part.compilers.insert(0, Worker(self._environment, COMPILER))
+        self.compilers = [worker for part in parts for worker in part.compilers]
+        self.cache.searches = count
+        return [*parts]
+
+    @property
+    def is_stranded(self) -> bool:
+        """Whether it has lost all its GPUs."""
+        return not any(worker.is_available for worker in self.devices)
+
+    def hand_over(self) -> None:
+        """Gives its workers to the part that has the fewest GPUs, if any is left."""
+        if others := [part for part in self.parts if part is not self]:
+            self.parts.remove(self)
+            heir = min(others, key=lambda part: sum(worker.is_available for worker in part.devices))
+            heir.devices += self.devices
+            heir.compilers += self.compilers
 
     @property
     def spare_compilers(self) -> list[Worker]:

@@ -19,6 +19,7 @@ from typing import Any, Literal, TypeVar, TypeVarTuple
 
 from lowtune.lowering.errors import LowtuneError
 from lowtune.workers.full_disk import note_if_full, raise_if_disk_is_full
+from lowtune.workers.turns import waiting
 
 _DIAGNOSIS = re.compile(r"(?:error: |LLVM ERROR|Assertion |fatal|Memory access fault|HSA_STATUS_ERROR).{0,300}")
 # A fault raises other signals, so these come from outside.
@@ -162,7 +163,9 @@ class Worker:
     def result(self) -> Any:
         """Waits for the call's value, or gives a `Failure`."""
         self.is_busy = False
-        if not self._connection.poll(max(0, self._deadline - time.monotonic())):
+        with waiting():
+            has_answered = self._connection.poll(max(0, self._deadline - time.monotonic()))
+        if not has_answered:
             failure = Failure("timeout", f"not finished after {self._seconds:g} s", _MILESTONE in self._logged())
             self.stop()
             return failure
@@ -210,7 +213,8 @@ def finished(workers: Iterable[Worker], seconds: float) -> list[Worker]:
     """The busy workers that have answered, died or run out of time. Waits up to `seconds` for one."""
     busy = [worker for worker in workers if worker.is_busy]
     until = min([time.monotonic() + seconds, *(worker._deadline for worker in busy)])
-    ready = wait([worker._connection for worker in busy], max(0, until - time.monotonic()))
+    with waiting() if seconds else contextlib.nullcontext():
+        ready = wait([worker._connection for worker in busy], max(0, until - time.monotonic()))
     return [worker for worker in busy if worker._connection in ready or worker._deadline <= time.monotonic()]
 
 
