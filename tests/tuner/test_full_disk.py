@@ -43,6 +43,7 @@ def test_a_command_names_it(tmp_path, command):
         f'#!/bin/sh\n[ "$1" = --version ] && echo "release 12.8" || {{ echo {os.strerror(errno.EDQUOT)} >&2; exit 1; }}'
     )
     ptxas.chmod(0o755)
-    done = lowtune(command, PROGRAMS / "copying.py", 1, cwd=tmp_path, code=1, env={"TRITON_PTXAS_PATH": str(ptxas)})
+    paths = dict.fromkeys(("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"), str(ptxas))
+    done = lowtune(command, PROGRAMS / "copying.py", 1, cwd=tmp_path, code=1, env=paths)
     assert "is full" in done.stderr.splitlines()[-1]
     assert "does not compile" not in done.stdout + done.stderr
