@@ -61,7 +61,7 @@ def script_device(
     monkeypatch.setattr("lowtune.session.tuner.Device", Scripted)
     # The device worker only wakes the search, and needs no torch.
     monkeypatch.setattr("lowtune.workers.pool.DEVICE", "os")
-    monkeypatch.setattr("lowtune.session.session.make_context", int)
+    monkeypatch.setattr("lowtune.session.schedule.make_context", int)
 
 
 def request(source, sets=None, spaces=None, **flags):
