@@ -1,12 +1,13 @@
 """Launches binaries, and stands between Triton and its driver."""
 
+import contextlib
 import functools
 import re
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import triton
@@ -85,10 +86,17 @@ def plain_state(kernel: Any) -> tuple[Any, ...]:
     return False, *launch_state(kernel)[1:]
 
 
-def watch_launches(entering: Callable[[str], None], leaving: Callable[[], None] = lambda: None) -> None:
+@contextlib.contextmanager
+def watch_launches(entering: Callable[[str], None], leaving: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Calls them round each launch of a binary, however it is made. The first gets the kernel's name."""
-    RUNTIME.launch_enter_hook.add(lambda metadata: entering(getattr(metadata, "data", {}).get("name", "a kernel")))
-    RUNTIME.launch_exit_hook.add(lambda _: leaving())
+    before, after = RUNTIME.launch_enter_hook, RUNTIME.launch_exit_hook
+    before.add(enter := lambda metadata: entering(getattr(metadata, "data", {}).get("name", "a kernel")))
+    after.add(leave := lambda _: leaving())
+    try:
+        yield
+    finally:
+        before.remove(enter)
+        after.remove(leave)
 
 
 def active_driver() -> Any:
@@ -96,9 +104,17 @@ def active_driver() -> Any:
     return triton.runtime.driver.active
 
 
-def set_driver(driver: "AbsentDriver | None") -> None:
-    """None goes back to the GPU's own."""
-    triton.runtime.driver.set_active(driver) if driver else triton.runtime.driver.reset_active()
+@contextlib.contextmanager
+def standing_in(driver: "AbsentDriver") -> Iterator[None]:
+    drivers = triton.runtime.driver
+    # Not `active`, which would look for a GPU.
+    before = drivers._active
+    drivers.set_active(driver)
+    try:
+        yield
+    finally:
+        if drivers._active is driver:
+            drivers.set_active(before)
 
 
 class AbsentDriver:

@@ -78,10 +78,13 @@ def cuda(monkeypatch):
 def test_a_gpu_that_appears_later_answers_for_itself_before_any_launch(cuda):
     selected = []
     cuda.device_count, cuda.set_device, cuda.get_device_properties = lambda: 0, selected.append, lambda _: "its own"
-    answer_queries(find_target("h100"))
-    set_device = cuda.set_device
-    set_device(1)
-    assert (selected, cuda.get_device_properties(1).major, cuda.device(1).idx) == ([], 9, -1)
-    cuda.device_count = lambda: 2
-    set_device(1)
-    assert (selected, cuda.get_device_properties(1), cuda.device(1).idx) == ([1], "its own", 1)
+    with answer_queries(find_target("h100")):
+        set_device = cuda.set_device
+        set_device(1)
+        assert (selected, cuda.get_device_properties(1).major, cuda.device(1).idx) == ([], 9, -1)
+        cuda.device_count = lambda: 2
+        set_device(1)
+        assert (selected, cuda.get_device_properties(1), cuda.device(1).idx) == ([1], "its own", 1)
+    cuda.device_count = lambda: 0
+    set_device(2)
+    assert (selected, cuda.set_device) == ([1, 2], selected.append)

@@ -177,10 +177,9 @@ def test_a_process_that_is_shown_its_gpu_late_is_not_restricted(run):
         private = tempfile.gettempdir()
         with (
             mock.patch.object(torch.Tensor, "is_cuda", True),
-            mock.patch.object(triton.runtime.driver, "reset_active"),
             mock.patch.object(recorder.Clock, "timing"),
         ):
-            run = frontends._handler.redirect(recorder.Launchable(fill, [], lambda *_, **__: None))
+            run = frontends._in_charge().redirect(recorder.Launchable(fill, [], lambda *_, **__: None))
             run(torch.zeros(16), 2, grid=(1,))
         assert tempfile.gettempdir() != private
         Path("model.pt").write_text("trained")

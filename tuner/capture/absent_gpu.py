@@ -4,14 +4,15 @@
 allocates or times: `device="cuda"`, events and graphs fail as they do without lowtune.
 """
 
-import functools
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from lowtune.capture.undoing import wrapped
 from lowtune.launch.presence import has_gpu
 from lowtune.lowering.targets import KIB, MAX_THREADS, Target
 
@@ -82,7 +83,8 @@ class _IdleStream:
         pass
 
 
-def answer_queries(target: Target) -> None:
+@contextlib.contextmanager
+def answer_queries(target: Target) -> Iterator[None]:
     """Any device stands for the target, the CPU included: a program asks about the one that its tensors are on."""
     properties, stream = device_properties(target), _IdleStream()
     # `get_device_name` and `get_device_capability` go through `get_device_properties`.
@@ -97,9 +99,11 @@ def answer_queries(target: Target) -> None:
         "default_stream": stream,
         **dict.fromkeys(("init", "set_device", "set_stream", "synchronize", "reset_peak_memory_stats")),
     }
-    for name, answer in answers.items():
-        _while_absent(torch.cuda, name, _constant(answer))
-    _while_absent(torch.cuda.device, "__init__", _select_no_device)
+    with contextlib.ExitStack() as changes:
+        for name, answer in answers.items():
+            changes.enter_context(wrapped(torch.cuda, name, _while_absent(_constant(answer))))
+        changes.enter_context(wrapped(torch.cuda.device, "__init__", _while_absent(_select_no_device)))
+        yield
 
 
 def _constant(answer: object) -> Callable[..., object]:
@@ -111,12 +115,9 @@ def _select_no_device(context: torch.cuda.device, device: object) -> None:
     context.idx = context.prev_idx = -1
 
 
-def _while_absent(owner: object, name: str, substitute: Callable[..., object]) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def query(*args: Any, **kwargs: Any) -> Any:
+def _while_absent(substitute: Callable[..., object]) -> Callable[..., object]:
+    def query(original: Callable[..., object], /, *args: Any, **kwargs: Any) -> Any:
         # A worker that is shown its GPU after its imports selects that GPU before any launch, so each call asks anew.
         return (original if has_gpu() else substitute)(*args, **kwargs)
 
-    setattr(owner, name, query)
+    return query

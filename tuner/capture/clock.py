@@ -29,7 +29,9 @@ class Clock:
     def __init__(self) -> None:
         self._span = _Span()
         self._pending: deque[tuple[Any, Any, Listener]] = deque()
-        watch_launches(self._enter, self._mark)
+
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        return watch_launches(self._enter, self._mark)
 
     @contextlib.contextmanager
     def timing(self, wrappers: list[Any], listener: Listener) -> Iterator[None]:

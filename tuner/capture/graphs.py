@@ -1,7 +1,5 @@
 """Follows the program's CUDA graphs: nothing may be copied while one is recorded, and a replay repeats launches."""
 
-import functools
-import os
 import threading
 import weakref
 from collections import Counter
@@ -11,25 +9,25 @@ from typing import Any
 
 import torch
 
+from lowtune.capture.undoing import after_fork, wrapped
+
 
 class Graphs:
     def __init__(self, on_replay: Callable[[Counter[str]], None]) -> None:
         self._recording: weakref.WeakSet[Any] = weakref.WeakSet()
         self._launches: weakref.WeakKeyDictionary[Any, Counter[str]] = weakref.WeakKeyDictionary()
         self._new_lock()
-        os.register_at_fork(after_in_child=self._new_lock)
-        _precede("capture_begin", self._begin)
-        _precede("replay", lambda graph: on_replay(self._launches.get(graph, Counter())))
-        end = torch.cuda.CUDAGraph.capture_end
+        self._on_replay = on_replay
 
-        @functools.wraps(end)
-        def capture_end(graph: Any) -> None:
-            try:
-                end(graph)
-            finally:
-                self._recording.discard(graph)
-
-        torch.cuda.CUDAGraph.capture_end = capture_end  # type: ignore[method-assign,assignment]
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        with (
+            after_fork(self._new_lock),
+            wrapped(torch.cuda.CUDAGraph, "capture_begin", self._begin),
+            wrapped(torch.cuda.CUDAGraph, "capture_end", self._end),
+            wrapped(torch.cuda.CUDAGraph, "replay", self._replay),
+        ):
+            yield
 
     @contextmanager
     def held_off(self) -> Iterator[bool]:
@@ -42,10 +40,21 @@ class Graphs:
         for graph in list(self._recording)[:1]:
             self._launches[graph][launch] += 1
 
-    def _begin(self, graph: Any) -> None:
+    def _begin(self, begin: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any) -> Any:
         with self._lock:
             self._recording.add(graph)
             self._launches[graph] = Counter()
+        return begin(graph, *args, **kwargs)
+
+    def _end(self, end: Callable[..., Any], graph: Any) -> Any:
+        try:
+            return end(graph)
+        finally:
+            self._recording.discard(graph)
+
+    def _replay(self, replay: Callable[..., Any], graph: Any) -> Any:
+        self._on_replay(self._launches.get(graph, Counter()))
+        return replay(graph)
 
     def _new_lock(self) -> None:
         self._lock = threading.RLock()
@@ -53,14 +62,3 @@ class Graphs:
 
 def is_recording_here() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
-
-
-def _precede(method: str, action: Callable[[Any], None]) -> None:
-    original = getattr(torch.cuda.CUDAGraph, method)
-
-    @functools.wraps(original)
-    def wrapper(graph: Any, *args: Any, **kwargs: Any) -> Any:
-        action(graph)
-        return original(graph, *args, **kwargs)
-
-    setattr(torch.cuda.CUDAGraph, method, wrapper)

@@ -6,13 +6,12 @@ import fnmatch
 import functools
 import json
 import math
-import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from lowtune import frontends
 from lowtune.capture.absent_gpu import answer_queries
@@ -25,6 +24,7 @@ from lowtune.capture.protection.guard import Guard
 from lowtune.capture.sharing import SharedStorages
 from lowtune.capture.snapshot import Snapshot
 from lowtune.capture.store import PRIVATE_FILE, Capture
+from lowtune.capture.undoing import after_fork
 from lowtune.capture.usage import Ledger
 from lowtune.frontends.intercepted import Intercepted, pick_first_configs, shipped_call
 from lowtune.frontends.interface import Handler, Launchable, Run, run_as_shipped, thread
@@ -34,7 +34,7 @@ from lowtune.launch.family import Outline
 from lowtune.launch.identity import source_hash
 from lowtune.launch.presence import has_gpu
 from lowtune.lowering.errors import LowtuneError
-from lowtune.lowering.triton_compat.launching import AbsentDriver, set_driver, watch_launches
+from lowtune.lowering.triton_compat.launching import AbsentDriver, standing_in, watch_launches
 
 # The program's other kernels are timed for this long, since the profiler keeps a record of each.
 METER_SECONDS = 20
@@ -50,34 +50,67 @@ _source_hash = functools.lru_cache(maxsize=1024)(source_hash)
 def record(folder: str, patterns: list[str], guard: dict[str, Any], extent: dict[str, Any], disk_reserve: int) -> None:
     # A detached process may outlive the command and its folder, and then runs as shipped.
     if Path(folder).exists():
-        frontends.install(
-            Recorder(Path(folder), patterns, Guard(Path(folder), **guard), Extent(**extent), disk_reserve)
-        )
+        place, span = Path(folder), Extent(**extent)
+        meter = Meter(place, min(METER_SECONDS, (span.capture_time or math.inf) / 2))
+        frontends.install(Recorder(place, patterns, Guard(place, **guard), span, disk_reserve, meter))
 
 
 def is_wanted(kernel: str, patterns: Sequence[str]) -> bool:
     return not patterns or any(fnmatch.fnmatchcase(kernel, pattern) for pattern in patterns)
 
 
+class Protection(Protocol):
+    """Keeps the values of skipped launches out of the user's files."""
+
+    def start(self) -> None:
+        """The process has no GPU."""
+
+    def stop(self) -> None:
+        """It has one after all, or the capture is over."""
+
+    def protect(self) -> None:
+        """A launch was skipped, and is about to return."""
+
+
 class Recorder(Handler):
+    """It changes the process from its construction until `close`. A meter cannot be taken back."""
+
     captures = True
 
-    def __init__(self, folder: Path, patterns: Sequence[str], guard: Guard, extent: Extent, disk_reserve: int) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        patterns: Sequence[str],
+        guard: Protection,
+        extent: Extent,
+        disk_reserve: int,
+        meter: Meter | None = None,
+    ) -> None:
         self._folder, self._patterns, self._extent, self._disk_reserve = folder, patterns, extent, disk_reserve
-        self._guard = guard
+        self._guard, self._meter = guard, meter
         self._told: set[str] = set()
         self._has_gpu = has_gpu()
         self._skipped_a_launch = self._has_started = False
-        if not self._has_gpu:
-            set_driver(AbsentDriver(announced_target(folder)))
-            answer_queries(announced_target(folder))
-            guard.start()
         self._clock, self._graphs = Clock(), Graphs(self._replayed)
-        self._meter = Meter(folder, min(METER_SECONDS, (extent.capture_time or math.inf) / 2))
         self._start_counting()
-        os.register_at_fork(after_in_child=self._start_counting)
-        atexit.register(self._collect_times, WAIT_SECONDS)
-        watch_launches(self._notice_binary)
+        with contextlib.ExitStack() as changes:
+            self._absence = changes.enter_context(contextlib.ExitStack())
+            if not self._has_gpu:
+                self._absence.enter_context(standing_in(AbsentDriver(announced_target(folder))))
+                self._absence.enter_context(answer_queries(announced_target(folder)))
+                guard.start()
+                self._absence.callback(guard.stop)
+            changes.enter_context(self._clock.running())
+            changes.enter_context(self._graphs.following())
+            changes.enter_context(after_fork(self._start_counting))
+            changes.callback(atexit.unregister, atexit.register(self._collect_times, WAIT_SECONDS))
+            changes.callback(self._collect_times, WAIT_SECONDS)
+            changes.enter_context(watch_launches(self._notice_binary))
+            self._changes = changes.pop_all()
+
+    def close(self) -> None:
+        """Call it after `frontends.remove`."""
+        self._changes.close()
 
     def _start_counting(self) -> None:
         self._lock = threading.RLock()
@@ -135,8 +168,7 @@ class Recorder(Handler):
         """A worker process may be shown its GPU only after its imports."""
         if not self._has_gpu and any(tensor.is_cuda for tensor in tensors(launch.keywords).values()):
             self._has_gpu = True
-            self._guard.stop()
-            set_driver(None)
+            self._absence.close()
 
     def _count(self, launch: Launch, is_direct: bool) -> Distinct | None:
         """None for a launch that the user has not asked for, or that does nothing."""
@@ -175,7 +207,7 @@ class Recorder(Handler):
     def _snapshot(self, launch: Launch, distinct: Distinct) -> Snapshot | None:
         with self._graphs.held_off() as may_copy:
             family, folder = distinct.family, self._folder / distinct.name
-            if may_copy and self._has_gpu:
+            if may_copy and self._has_gpu and self._meter:
                 self._meter.tick()
             if distinct.is_settled and not (may_copy and distinct.has_grown(launch.keywords)):
                 return None

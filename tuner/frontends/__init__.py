@@ -9,25 +9,41 @@ from lowtune.frontends.triton_jit import TritonJit
 FRONTENDS: tuple[type[Frontend], ...] = (TritonJit, TorchCompile)
 
 _lock = threading.RLock()
-_handler: Handler | None = None
+# By whether it captures. A capture has the launches, and the other gets them back afterwards.
+_handlers: dict[bool, Handler] = {}
 _installed: list[Frontend] = []
 
 
 def install(handler: Handler) -> None:
     """Sends this process's later launches to the handler, in place of any other. Only a capture is never replaced."""
-    global _handler
     with _lock:
-        if _handler and _handler.captures:
+        if handler.captures and is_capturing():
             return
-        remove(_handler)
-        _handler, _installed[:] = handler, [kind(handler) for kind in FRONTENDS]
+        _handlers[handler.captures] = handler
+        if handler is _in_charge():
+            _reinstall()
 
 
-def remove(handler: Handler | None) -> None:
-    """Leaves Triton and torch as they were. It does nothing if another handler has the launches."""
-    global _handler
+def remove(handler: Handler) -> None:
+    """With no handler left, Triton and torch are as they were."""
     with _lock:
-        if handler is _handler:
-            _handler = None
-            while _installed:
-                _installed.pop().remove()
+        was_in_charge = handler is _in_charge()
+        if _handlers.get(handler.captures) is handler:
+            del _handlers[handler.captures]
+        if was_in_charge:
+            _reinstall()
+
+
+def is_capturing() -> bool:
+    return True in _handlers
+
+
+def _in_charge() -> Handler | None:
+    return _handlers.get(True) or _handlers.get(False)
+
+
+def _reinstall() -> None:
+    while _installed:
+        _installed.pop().remove()
+    if handler := _in_charge():
+        _installed.extend(kind(handler) for kind in FRONTENDS)
