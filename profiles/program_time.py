@@ -34,9 +34,10 @@ class ProgramTime:
     @classmethod
     def of(cls, kernels: Iterable[Span], left_out: Sequence[Span] = ()) -> "ProgramTime":
         """Kernels that start within one of `left_out` do not count."""
-        found, edges, latest = cls(), sorted(edge for span in left_out for edge in span[:2]), None
+        found, latest = cls(), None
+        opened, closed = (sorted(span[edge] for span in left_out) for edge in (0, 1))
         for start, end, name in sorted(kernels):
-            if bisect.bisect(edges, start) % 2:
+            if bisect.bisect(opened, start) > bisect.bisect(closed, start):
                 continue
             found.us[name] += (end - start) / 1000  # type: ignore[assignment]
             found.launches[name] += 1

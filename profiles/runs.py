@@ -104,6 +104,8 @@ class Side(BaseModel):
 
 class LaunchResult(BaseModel):
     kernel: str
+    # Of a kernel that Inductor generated: those that it fuses.
+    operators: list[str] = []
     arguments: dict[str, Any]
     target: str
     gpu: str | None

@@ -22,6 +22,7 @@ from lowtune.lowering.ir.module import Module
 from lowtune.lowering.pipeline import TTIR_PHASES, Pipeline
 from lowtune.lowering.targets import Target
 from lowtune.lowering.triton_compat.environment import gpu_target
+from lowtune.lowering.triton_compat.generated import terms_of
 from lowtune.lowering.triton_compat.launching import PlannedKernel
 from lowtune.lowering.triton_compat.passes import (
     Overlay,
@@ -65,7 +66,17 @@ def specialize(kernel: Any, target: Target, args: tuple[Any, ...], kwargs: Mappi
     known = vars(backend.parse_options(given)).keys() | kernel.arg_names
     given = {name: value for name, value in given.items() if name in known}
     options, signature, constexprs, attributes = kernel._pack_args(backend, given, *bound)
-    return Specialization(kernel, signature, constexprs, attributes, dict(vars(options)))
+    return _on_its_terms(Specialization(kernel, signature, constexprs, attributes, dict(vars(options))))
+
+
+def _on_its_terms(bound: Specialization) -> Specialization:
+    """A generated kernel may assume what its generator has promised, and nothing that one launch happens to show."""
+    if (terms := terms_of(kernel := bound.kernel)) is None:
+        return bound
+    declared = {path: value for path, value in bound.constexprs.items() if kernel.params[path[0]].is_constexpr}
+    folded = {(kernel.arg_names.index(name),): value for name, value in terms["constants"].items()}
+    signature = {name: terms["signature"].get(name, "constexpr") for name in kernel.arg_names}
+    return replace(bound, signature=signature, constexprs=folded | declared, attributes=terms["attributes"])
 
 
 def with_options(specialization: Specialization, options: Mapping[str, Any], target: Target) -> Specialization:
@@ -168,7 +179,7 @@ def with_compiler(kernel: Any, build: Callable[[Specialization], Any]) -> Any:
     twin = copy.copy(kernel)
 
     def compile_source(source: Any, *, options: Mapping[str, Any], **_: Any) -> Any:
-        return build(Specialization(kernel, source.signature, source.constants, source.attrs, options))
+        return build(_on_its_terms(Specialization(kernel, source.signature, source.constants, source.attrs, options)))
 
     def create_binder() -> Any:
         caches = twin.create_binder()

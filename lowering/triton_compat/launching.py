@@ -75,6 +75,11 @@ def direct_launcher(
     return launch
 
 
+def needs_scratch(compiled: Any) -> bool:
+    """Whether a launch asks Triton's allocator for memory."""
+    return bool(getattr(compiled.metadata, "global_scratch_size", 0))
+
+
 def launch_state(kernel: Any) -> tuple[Any, ...]:
     """What a JIT function's `run` reads beside its arguments."""
     hooks = kernel.pre_run_hooks or RUNTIME.add_stages_inspection_hook or kernel.launch_metadata

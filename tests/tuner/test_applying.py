@@ -324,7 +324,9 @@ def test_a_configs_hook_comes_after_reset_to_zero(driver, shift, preset):
 
 
 @pytest.mark.parametrize("has_run", [False, True])
-def test_torch_compile_traces_the_kernel_and_is_not_passed_over_in_silence(driver, shift, preset, monkeypatch, has_run):
+def test_torch_compile_traces_the_kernel_and_a_backend_that_launches_it_eagerly_is_served(
+    driver, shift, preset, monkeypatch, has_run
+):
     monkeypatch.setattr("torch.utils._triton.has_triton", lambda *_, **__: True)
     kernel = triton.heuristics({"BLOCK": lambda _: 512})(shift)
 
@@ -333,12 +335,13 @@ def test_torch_compile_traces_the_kernel_and_is_not_passed_over_in_silence(drive
         return y + 1
 
     path = preset({}, {"heuristics": {"BLOCK": 512}})
-    with lowtune.apply(path), warnings.catch_warnings(record=True, action="always") as caught:
+    # Dynamo evaluates the heuristics itself, and launches the bare kernel.
+    with lowtune.apply(path), lowtune.apply(preset()):
         if has_run:
             shifted(torch.ones(1024), torch.ones(1024))
         torch.compiler.reset()
         torch.compile(shifted, backend="eager", fullgraph=True)(torch.ones(1024), torch.ones(1024))
-    assert sum("inside torch.compile" in str(each.message) for each in caught) == 1
+    assert len(driver.launches) == 1 + has_run
 
 
 PROGRAM = """

@@ -168,7 +168,7 @@ def test_a_thousand_lengths_run_from_one_entry(tmp_path):
     )
     # A length is a multiple of 16, of the tile, or of neither.
     assert done.stdout.split() == ["0", "3"]
-    assert "1,001  centre" in done.stderr and done.stderr.count("inside torch.compile") == 1
+    assert "1,001  centre" in done.stderr and "runs as shipped" not in done.stderr
 
 
 def test_apply_undo_apply(tmp_path):

@@ -48,6 +48,14 @@ class Clock:
         finally:
             span.launches = None
 
+    @contextlib.contextmanager
+    def around(self, listener: Listener) -> Iterator[None]:
+        """For one launch that may call no hook of Triton's, as with Inductor's own launcher."""
+        start = _event()
+        yield
+        if start and (end := _event()):
+            self._pending.append((start, end, listener))
+
     def collect(self, seconds: float = 0) -> None:
         deadline = time.monotonic() + seconds
         while self._pending:
@@ -71,7 +79,14 @@ class Clock:
             self._mark()
 
     def _mark(self) -> None:
-        if self._span.launches is not None and self._span.launches <= INNER_LAUNCHES and not is_recording_here():
-            event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
-            event.record()
+        if self._span.launches is not None and self._span.launches <= INNER_LAUNCHES and (event := _event()):
             self._span.events += (event,)
+
+
+def _event() -> Any:
+    """Recorded now. There is none while a graph is being recorded."""
+    if is_recording_here():
+        return None
+    event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+    event.record()
+    return event

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,9 +13,9 @@ from lowtune.capture.undoing import after_fork, wrapped
 
 
 class Graphs:
-    def __init__(self, on_replay: Callable[[Counter[str]], None]) -> None:
+    def __init__(self, on_replay: Callable[[Counter[Any]], None]) -> None:
         self._recording: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._launches: weakref.WeakKeyDictionary[Any, Counter[str]] = weakref.WeakKeyDictionary()
+        self._launches: weakref.WeakKeyDictionary[Any, Counter[Any]] = weakref.WeakKeyDictionary()
         self._new_lock()
         self._on_replay = on_replay
 
@@ -35,10 +35,12 @@ class Graphs:
         with self._lock:
             yield not (self._recording or is_recording_here())
 
-    def note(self, launch: str) -> None:
-        """The launch went into the graph that is being recorded."""
-        for graph in list(self._recording)[:1]:
+    def note(self, launch: Hashable) -> bool:
+        """Tells whether the launch goes into a graph that is being recorded, and if so counts it there."""
+        recording = list(self._recording)[:1] if self._recording and is_recording_here() else []
+        for graph in recording:
             self._launches[graph][launch] += 1
+        return bool(recording)
 
     def _begin(self, begin: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any) -> Any:
         with self._lock:

@@ -33,6 +33,7 @@ from lowtune.lowering.triton_compat.functions import (
     signature_globals,
     written_source,
 )
+from lowtune.lowering.triton_compat.generated import TERMS, terms_of
 
 MAX_PICKLE_BYTES = 2**26
 # Imported by name wherever they lie, as in a build from source.
@@ -100,6 +101,8 @@ def _portable_attributes(function: Any, convert: Callable[[Any], Any]) -> dict[s
     result["__kwdefaults__"] = {name: convert(each) for name, each in (python.__kwdefaults__ or {}).items()} or None
     # These decide which globals enter the source hash.
     result[ORIGINAL_LOCALS] = sorted(local_names(function))
+    if terms := terms_of(function):
+        result[TERMS] = terms
     if (signature := declared_signature(function)) is not None:
         parameters = [
             each if each.default is each.empty else each.replace(default=convert(each.default))

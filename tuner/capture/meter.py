@@ -16,6 +16,7 @@ import torch
 from torch.autograd import profiler
 
 from lowtune.capture.graphs import is_recording_here
+from lowtune.frontends.interface import accountants
 from lowtune.lowering.triton_compat.autotuners import around_benchmarks
 from lowtune.profiles.program_time import ProgramTime, Span
 
@@ -28,14 +29,17 @@ class Meter:
     # When the stretch ends. None before it has begun.
     _until: float | None
 
-    def __init__(self, folder: Path, seconds: float = math.inf) -> None:
-        self._folder, self._seconds = folder, seconds
+    def __init__(self, folder: Path, seconds: float = math.inf, longest: float = math.inf) -> None:
+        """The stretch lasts `seconds`, or if it is prolonged up to `longest`."""
+        self._folder, self._seconds, self._longest = folder, seconds, longest
+        self._aliases: dict[str, str] = {}
+        accountants.append(self)
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         atexit.register(self.stop)
         # A child that multiprocessing forks runs no `atexit` function.
         util.register_after_fork(self, lambda meter: util.Finalize(None, meter.stop, exitpriority=0))
-        around_benchmarks(self._leaving_out)
+        around_benchmarks(self.leaving_out)
         prepare = profiler.profile._prepare_trace
 
         @functools.wraps(prepare)
@@ -52,10 +56,19 @@ class Meter:
             return
         with self._lock:
             if self._until is None:
-                self._until = time.monotonic() + self._seconds
+                self._until, self._latest = time.monotonic() + self._seconds, time.monotonic() + self._longest
                 self._start()
-            elif time.monotonic() > self._until:
+            elif time.monotonic() > min(self._until, self._latest):
                 self.stop()
+
+    def prolong(self) -> None:
+        """A kernel is launched for the first time, as a backward pass's are after it has compiled."""
+        with self._lock:
+            if self._until is not None and self._until > -math.inf:
+                self._until = time.monotonic() + self._seconds
+
+    def alias(self, binary: str, kernel: str) -> None:
+        self._aliases[binary] = kernel
 
     def stop(self) -> None:
         with self._lock:
@@ -70,7 +83,7 @@ class Meter:
         self._lock, self._is_wanted = threading.RLock(), threading.Event()
         self._profile: Any = None
         self._keeper: threading.Thread | None = None
-        self._until = None
+        self._until, self._latest = None, math.inf
         self._benchmarks: list[Span] = []
 
     def _start(self) -> None:
@@ -105,22 +118,28 @@ class Meter:
         with contextlib.suppress(RuntimeError, OSError):
             if profile is not None:
                 profile.__exit__(None, None, None)
-                ProgramTime.of(_kernels(profile), self._benchmarks).write(self._folder)
+                ProgramTime.of(_kernels(profile, self._aliases), self._benchmarks).write(self._folder)
 
     @contextlib.contextmanager
-    def _leaving_out(self) -> Iterator[None]:
+    def leaving_out(self) -> Iterator[None]:
         """An autotuner's benchmarks are no work of the program's. Presets skip them, which must not pass for a gain."""
-        if self._profile is not None and not is_recording_here():
-            torch.cuda.synchronize()
+        self._wait()
         started = time.time_ns()
         try:
             yield
         finally:
+            self._wait()
             self._benchmarks.append(Span(started, time.time_ns()))
 
+    def _wait(self) -> None:
+        if self._profile is not None and not is_recording_here():
+            torch.cuda.synchronize()
 
-def _kernels(profile: Any) -> Iterator[Span]:
+
+def _kernels(profile: Any, aliases: dict[str, str]) -> Iterator[Span]:
     for event in profile.kineto_results.events():
         is_work = event.device_type().name == "CUDA" and not event.is_user_annotation()
         if is_work and not event.name().startswith(("Memcpy HtoD", "Memcpy DtoH")):
-            yield Span(event.start_ns(), event.start_ns() + event.duration_ns(), event.name())
+            yield Span(
+                event.start_ns(), event.start_ns() + event.duration_ns(), aliases.get(event.name(), event.name())
+            )

@@ -27,7 +27,7 @@ from lowtune.capture.store import PRIVATE_FILE, Capture
 from lowtune.capture.undoing import after_fork
 from lowtune.capture.usage import Ledger
 from lowtune.frontends.intercepted import Intercepted, pick_first_configs, shipped_call
-from lowtune.frontends.interface import Handler, Launchable, Run, run_as_shipped, thread
+from lowtune.frontends.interface import COMPILED, Handler, Launchable, Run, run_as_shipped, thread
 from lowtune.launch.arguments import tensors
 from lowtune.launch.call import Launch, signature_of
 from lowtune.launch.family import Outline
@@ -36,13 +36,13 @@ from lowtune.launch.presence import has_gpu
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.triton_compat.launching import AbsentDriver, standing_in, watch_launches
 
-# The program's other kernels are timed for this long, since the profiler keeps a record of each.
-METER_SECONDS = 20
+# The program's other kernels are timed until this long after the last new one, since the profiler keeps each record.
+METER_SECONDS, LONGEST_METER_SECONDS = 20, 300
 # How long a process waits for a time that it may have no later chance to read.
 WAIT_SECONDS = 0.5
 IN_GRAPH = "it was launched only while a graph was being recorded, when nothing may be copied"
 TOO_MANY = f"only {KERNEL_CAPTURES} launches of one kernel are kept"
-PRECOMPILED = "it was launched as a binary, as after `warmup` or by torch.compile, which no preset can reach"
+PRECOMPILED = "it was launched as a binary, as after `warmup`, which no preset can reach"
 
 _source_hash = functools.lru_cache(maxsize=1024)(source_hash)
 
@@ -51,7 +51,7 @@ def record(folder: str, patterns: list[str], guard: dict[str, Any], extent: dict
     # A detached process may outlive the command and its folder, and then runs as shipped.
     if Path(folder).exists():
         place, span = Path(folder), Extent(**extent)
-        meter = Meter(place, min(METER_SECONDS, (span.capture_time or math.inf) / 2))
+        meter = Meter(place, METER_SECONDS, min(LONGEST_METER_SECONDS, (span.capture_time or math.inf) / 2))
         frontends.install(Recorder(place, patterns, Guard(place, **guard), span, disk_reserve, meter))
 
 
@@ -120,6 +120,11 @@ class Recorder(Handler):
         self._clock.forget()
 
     def redirect(self, launched: Launchable) -> Run:
+        if self._meter:
+            self._meter.prolong()
+        if launched.graph:
+            return self._redirect_in_graph(launched)
+
         def run(*args: Any, **kwargs: Any) -> Any:
             if thread.is_inside or kwargs.get("warmup") or "grid" not in kwargs:
                 return launched.run(*args, **kwargs)
@@ -127,8 +132,24 @@ class Recorder(Handler):
 
         return run
 
+    def _redirect_in_graph(self, launched: Launchable) -> Run:
+        from lowtune.frontends.graph_kernel import GraphIntercepted
+
+        # A profile of the program shows Inductor's name.
+        if self._patterns and is_wanted(launched.graph.own_name, self._patterns):
+            self._patterns = [*self._patterns, launched.kernel.__name__]
+        if (refusal := launched.graph.refusal) and is_wanted(launched.kernel.__name__, self._patterns):
+            self._tell(COMPILED, refusal)
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if thread.is_inside or kwargs.keys() != {"stream"}:
+                return run_as_shipped(launched.run, *args, **kwargs)
+            return self._intercept(GraphIntercepted(launched, args, kwargs))
+
+        return run
+
     def unreachable(self, kernel: str, reason: str) -> None:
-        if is_wanted(kernel, self._patterns):
+        if kernel == COMPILED or is_wanted(kernel, self._patterns):
             self._tell(kernel, reason)
 
     def _intercept(self, stopped: Intercepted) -> Any:
@@ -147,7 +168,8 @@ class Recorder(Handler):
         with self._harmless(kernel):
             stopped_at = stopped.through_autotuner() or stopped
             self._notice_gpu(launch := stopped_at.launch())
-            distinct = self._count(launch, is_direct=stopped_at is not stopped)
+            if not (stopped.launched.graph and stopped.launched.graph.refusal):
+                distinct = self._count(launch, is_direct=stopped_at is not stopped)
         if distinct:
             with self._harmless(kernel, distinct.name):
                 snapshot = self._snapshot(launch, distinct)
@@ -235,9 +257,11 @@ class Recorder(Handler):
         if not self._has_gpu:
             self._skipped_a_launch = True
             return pick_first_configs(stopped)
-        if distinct is None or not distinct.is_due_for_timing:
+        graph = stopped.launched.graph
+        if distinct is None or not distinct.is_due_for_timing or (graph and not graph.is_settled):
             return stopped.launched.run(*stopped.args, **stopped.kwargs)
-        with self._clock.timing(stopped.launched.wrappers, functools.partial(self._timed, distinct)):
+        listener = functools.partial(self._timed, distinct)
+        with self._clock.around(listener) if graph else self._clock.timing(stopped.launched.wrappers, listener):
             return stopped.launched.run(*stopped.args, **stopped.kwargs)
 
     def _save(self, stopped: Intercepted, snapshot: Snapshot, distinct: Distinct, has_real_values: bool) -> None:

@@ -26,6 +26,7 @@ from lowtune.launch.identity import source_hash
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.triton_compat.environment import compiler_environment
 from lowtune.lowering.triton_compat.functions import has_pre_run_hooks
+from lowtune.lowering.triton_compat.generated import terms_of
 
 # A grid may read a table of lengths, of up to this many elements, that is not an argument.
 SMALL_TENSOR = 4096
@@ -70,6 +71,7 @@ class Snapshot:
             has_bytecode=any(b"_make_function" in each for each in pickles.values()),
             import_path=[str(Path(folder).resolve()) for folder in sys.path if not str(folder).startswith(prefixes)],
             environment=compiler_environment(),
+            operators=terms.get("operators") if (terms := terms_of(launch.kernel)) else None,
             **tuning,
         )
         # Without these, the capture still opens wherever the program's modules can be imported.

@@ -70,6 +70,8 @@ class Manifest(Document):
     has_bytecode: bool
     import_path: list[str]
     environment: dict[str, str]
+    # Of a kernel that Inductor generated: those that it fuses.
+    operators: list[str] | None = None
 
     @property
     def signature(self) -> Signature:

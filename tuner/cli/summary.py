@@ -91,6 +91,7 @@ def described(launch: LaunchResult, others: Sequence[Mapping[str, Any]] = ()) ->
     title = _title(launch.kernel, launch.arguments, others)
     usage = wording.usage(launch.count, launch.share, launch.program_share)
     lines = [wording.headline(launch)]
+    lines += [f"fuses {', '.join(launch.operators)}"] if launch.operators else []
     lines += [f"with {show(launch.changes)}"] if launch.changes else []
     lines += wording.constexprs(launch)
     lines += [wording.limit(launch)] if launch.roofline and launch.evidence != "estimated" else []

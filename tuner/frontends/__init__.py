@@ -2,11 +2,11 @@
 
 import threading
 
+from lowtune.frontends.inductor import Inductor
 from lowtune.frontends.interface import Frontend, Handler
-from lowtune.frontends.torch_compile import TorchCompile
 from lowtune.frontends.triton_jit import TritonJit
 
-FRONTENDS: tuple[type[Frontend], ...] = (TritonJit, TorchCompile)
+FRONTENDS: tuple[type[Frontend], ...] = (TritonJit, Inductor)
 
 _lock = threading.RLock()
 # By whether it captures. A capture has the launches, and the other gets them back afterwards.

@@ -3,10 +3,13 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 Run = Callable[..., Any]
+# Stands for all the kernels of compiled graphs, in a message.
+COMPILED = "torch.compile"
 
 
 class _ThreadState(threading.local):
@@ -17,6 +20,19 @@ class _ThreadState(threading.local):
 
 
 thread = _ThreadState()
+
+
+class Accountant(Protocol):
+    """Measures the program's GPU time, by the names of its binaries."""
+
+    def leaving_out(self) -> AbstractContextManager[None]:
+        """Spans work that a compiler does on the GPU for its own choices."""
+
+    def alias(self, binary: str, kernel: str) -> None:
+        """The binary of this name is the kernel that lowtune knows by the other."""
+
+
+accountants: list[Accountant] = []
 
 
 @dataclass(frozen=True)
@@ -30,6 +46,8 @@ class Launchable:
     run: Run
     # Gives the autotuner whose `fn` it is, once that has been launched.
     autotuner: Callable[[], Any] = lambda: None
+    # The `GraphKernel` of a kernel in a compiled graph, whose `run` takes positional arguments and a `stream`.
+    graph: Any = None
 
 
 class Handler(ABC):

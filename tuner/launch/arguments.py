@@ -10,6 +10,7 @@ from lowtune.lowering.evaluation.launch_values import LaunchValues
 from lowtune.lowering.launch_plan import Grid
 from lowtune.lowering.site import LaunchFacts
 from lowtune.lowering.triton_compat.functions import TensorWrapper, constexpr_names, varying_integers
+from lowtune.lowering.triton_compat.generated import terms_of
 
 # In bytes. Triton and presets tell only whether a pointer is a multiple of this.
 ALIGNMENT = 16
@@ -77,6 +78,8 @@ def places(named: Mapping[str, torch.Tensor]) -> dict[str, tuple[int, int]]:
 def launch_facts(kernel: Any, arguments: Mapping[str, Any], grid: Grid) -> LaunchFacts:
     named = tensors(arguments)
     unknown = varying_integers(kernel) | constexpr_names(kernel)
+    # A generated kernel's entries match no tensor's shape.
+    shaped = {} if terms_of(kernel) else arguments
     return LaunchFacts(
         integers={
             name: value
@@ -86,11 +89,11 @@ def launch_facts(kernel: Any, arguments: Mapping[str, Any], grid: Grid) -> Launc
         places=places(named),
         row_pitches={
             name: max(tensor.stride()[-2:]) * tensor.element_size()
-            for name, tensor in named.items()
+            for name, tensor in tensors(shaped).items()
             if tensor.dim() > 1
         },
         grid=grid,
-        paired=tuple(name for name, value in leaves(arguments) if _holds_whole_pairs(value)),
+        paired=tuple(name for name, value in leaves(shaped) if _holds_whole_pairs(value)),
     )
 
 

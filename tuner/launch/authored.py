@@ -1,7 +1,7 @@
 """Places some settings among the author's own configs.
 
 Another value of a constexpr is another program. So settings take their constexprs from one of the author's configs,
-whole, and depart from it only where the user has named a value.
+whole, and depart from it only where the user has named a value or a generator guarantees it.
 """
 
 import itertools
@@ -14,6 +14,7 @@ from lowtune.launch.settings import Plain, Settings, plain, show
 from lowtune.launch.wrappers import AutotuneLayer, HeuristicsLayer, WatchedArguments
 from lowtune.lowering.knobs import OPTIONS
 from lowtune.lowering.triton_compat.functions import defaults
+from lowtune.lowering.triton_compat.generated import free_constexprs, terms_of
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,12 @@ def provenance(
     arguments, passed = launch.kernel.arg_names, defaults(launch.kernel) | dict(launch.keywords)
     chosen = {name: settings[name] for name in arguments if name in settings}
 
+    free, terms = free_constexprs(launch.kernel), terms_of(launch.kernel)
+    if terms and terms["is_generated"]:
+        named = ()
+
     def departures(config: Settings) -> tuple[str, ...]:
-        names = (name for name in arguments if name in chosen or name in config)
+        names = (n for n in arguments if (n in chosen or n in config) and chosen.get(n) not in free.get(n, ()))
         return tuple(n for n in names if chosen.get(n, plain(passed.get(n))) != config.get(n, plain(passed.get(n))))
 
     departing = [(departures(config), config) for config in configs]
@@ -75,7 +80,9 @@ def provenance(
     if not alike:
         return Provenance(nearest, refusal="a heuristic of the author's computes an argument from a changed option")
     options = ({n: call.keywords[n] for n in OPTIONS if n in call.keywords} for call in alike)
-    return Provenance(nearest, tuple(options))
+    # A generator that leaves the blocks free leaves the warps free too.
+    warps = {"num_warps": own.keywords["num_warps"]} if free else {}
+    return Provenance(nearest, tuple(each | warps for each in options))
 
 
 def _options_read(call: Call, launch: Launch) -> set[str]:

@@ -17,6 +17,7 @@ from lowtune.lowering.site import LaunchFacts
 from lowtune.lowering.targets import Target
 from lowtune.lowering.triton_compat.compiling import with_compiler
 from lowtune.lowering.triton_compat.functions import constexpr_names, star_position, varying_integers
+from lowtune.lowering.triton_compat.generated import terms_of
 
 LARGEST_BUFFER = 2**31 - 1
 
@@ -120,6 +121,9 @@ def _spec(value: Any, launch: Launch) -> TensorSpec:
     assert tensor is not None
     is_descriptor = isinstance(value, TensorDescriptor)
     dtype = (value.base if is_descriptor else value).dtype
+    if terms_of(launch.kernel):
+        # Its sizes are in its source or among its integers, and its callers pass whatever view is at hand.
+        return TensorSpec(str(dtype).removeprefix("torch."), (), ())
     shape, strides = (value.shape, value.strides) if is_descriptor else (tensor.shape, tensor.stride())
     return TensorSpec(
         str(dtype).removeprefix("torch."),

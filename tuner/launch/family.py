@@ -12,6 +12,7 @@ from lowtune.launch.signature import Argument, Signature, TensorSpec, sizes_of, 
 from lowtune.launch.wrappers import AutotuneLayer, config_values
 from lowtune.lowering.launch_plan import Grid
 from lowtune.lowering.triton_compat.functions import constexpr_names
+from lowtune.lowering.triton_compat.generated import terms_of
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,13 @@ class Outline:
     configs: Sequence[Mapping[str, Plain]] = ()
     derived: Mapping[str, Plain] | None = None
     grid: Grid | None = None
+    # The integers that a generator declares to be sizes.
+    extents: Sequence[str] = ()
 
     @classmethod
     def of(cls, launch: Launch, signature: Signature) -> "Outline":
-        bare = cls(signature, constexpr_names(launch.kernel), len(launch.layers))
+        extents = terms["sizes"] if (terms := terms_of(launch.kernel)) else ()
+        bare = cls(signature, constexpr_names(launch.kernel), len(launch.layers), extents=extents)
         layers = [AutotuneLayer(one.configs[:1]) if isinstance(one, AutotuneLayer) else one for one in launch.layers]
         try:
             call = replace(launch, layers=tuple(layers)).without_hooks().resolve({})
@@ -44,9 +48,10 @@ class Outline:
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """The tensors' shapes and the grid. All of a family have equally many."""
+        """The tensors' shapes, the extents and the grid. All of a family have equally many."""
         specs = (each for each in self.signature.arguments.values() if isinstance(each, TensorSpec))
-        return *(size for spec in specs for size in spec.shape if isinstance(size, int)), *(self.grid or (1, 1, 1))
+        sizes = *(size for spec in specs for size in spec.shape), *map(self.signature.arguments.get, self.extents)
+        return *(size for size in sizes if isinstance(size, int)), *(self.grid or (1, 1, 1))
 
     def is_constexpr(self, name: str) -> bool:
         return name.partition(".")[0] in self.constexprs

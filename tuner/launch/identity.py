@@ -17,6 +17,7 @@ from lowtune.lowering.triton_compat.functions import (
     referenced_globals,
     unwrapped,
 )
+from lowtune.lowering.triton_compat.generated import terms_of
 
 
 def source_hash(kernel: Any) -> str:
@@ -45,6 +46,10 @@ def _contents(value: Any, seen: set[int]) -> object:
     used = referenced_globals(value) | module_members(value)
     defaults = python_function(value).__defaults__ or ()
     named = {name: _contents(each, seen) for name, each in used.items()}
+    if terms := terms_of(value):
+        # A generator numbers its kernels in each graph anew.
+        settled = terms["signature"], sorted(terms["attributes"].items()), terms["constants"], terms["flavour"]
+        return compiled_source(value).partition("(")[2], settled, named
     return compiled_source(value), jit_options(value), _contents(defaults, seen), named
 
 

@@ -174,6 +174,10 @@ def read_size(text: str) -> Size:
 
 
 def first_shape(arguments: Mapping[str, object]) -> str:
-    """The type and shape of the first tensor in a signature's arguments, or in their text."""
+    """The type and shape of the first tensor in a signature's arguments, or in their text.
+
+    A generated kernel's tensors have no shape, so its numbers of elements stand for one.
+    """
     shapes = (str(value).partition(" strides")[0] for value in arguments.values() if " strides" in str(value))
-    return next(shapes, "")
+    extents = ", ".join(str(value) for name, value in arguments.items() if name.endswith("numel"))
+    return next(shapes, "").replace("[]", f"[{extents}]")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from lowtune import frontends
-from lowtune.frontends.interface import Handler, Launchable, Run
+from lowtune.frontends.interface import COMPILED, Handler, Launchable, Run
 from lowtune.lowering.errors import PresetError, PresetWarning
 from lowtune.presets.schema import Preset
 from lowtune.presets.store import read_presets
@@ -35,19 +35,24 @@ class Applied:
 class _Presets(Handler):
     def redirect(self, launched: Launchable) -> Run | None:
         usage_log.on_kernel()
-        if not (presets := _presets_for(launched.kernel.__name__)):
+        if not (presets := _graph_presets(launched) if launched.graph else _presets_for(launched.kernel.__name__)):
             return None
         # With nothing to apply, and nobody to tell, the kernel is best left alone.
         is_idle = all(preset.gpu and not entry.settings for preset in presets for entry in preset.entries)
         if is_idle and not (usage_log.is_kept or any(each._strict for each in _in_force)):
             return None
+        usage_log.follow_graphs()
+        if launched.graph:
+            from lowtune.presets.graph_dispatch import GraphDispatcher
+
+            return GraphDispatcher(launched, presets, complain, usage_log).entry_point
         from lowtune.presets.dispatch import Dispatcher
 
         return Dispatcher(launched, presets, complain, usage_log).entry_point
 
     def unreachable(self, kernel: str, reason: str) -> None:
         usage_log.on_kernel()
-        if _presets_for(kernel):
+        if _presets_for(kernel) or (kernel == COMPILED and any(each._presets for each in _in_force)):
             complain(kernel, reason)
 
 
@@ -91,3 +96,14 @@ def _change(edit: Callable[[list[Applied]], list[Applied]]) -> None:
 
 def _presets_for(kernel: str) -> list[Preset]:
     return [preset for applied in _in_force for preset in applied._presets if preset.kernel == kernel]
+
+
+def _graph_presets(launched: Launchable) -> list[Preset]:
+    """They go by the source, since another model may fuse the same kernel from other operators."""
+    from lowtune.launch.identity import source_hash
+
+    digest, name = source_hash(launched.kernel), launched.kernel.__name__
+    presets = [preset for applied in _in_force for preset in applied._presets if preset.source_hash == digest]
+    if not presets and _presets_for(name):
+        complain(name, "it was not tuned as it is inside this compiled graph; tune the compiled program")
+    return [] if launched.graph.refusal else presets

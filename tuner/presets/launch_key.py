@@ -42,8 +42,12 @@ class Cells:
         width = f"{-(2**31)} <= {value} < {2**31} or ({value} < {2**63},)"
         if not is_specialised:
             return width
-        own = _terms([each for each in self._patterns[name] if len(each) == 1], [value], "True")
+        own = self.of_size(name, value)
         return value if self._is_exact else ", ".join([f"{value} == 1", f"not {value} % {ALIGNMENT}", width, *own])
+
+    def of_size(self, name: str, value: str) -> list[str]:
+        """For an integer on which no binary is specialised."""
+        return _terms([each for each in self._patterns[name] if len(each) == 1], [value], "True")
 
     def of_tensor(self, name: str, shape: str, strides: str) -> str:
         terms, patterns = [], self._patterns[name]

@@ -133,14 +133,9 @@ class Route:
         return outcome
 
     def _load(self, call: Call) -> Launcher | str:
-        try:
-            variant = self._selection.variant(self._served, call) if self._served else Variant(call, None)
-            compiled = run_as_shipped(variant.load, call)
-        except KnobRefused as refusal:
-            return f"its entry may be wrong: {refusal}; {RETUNE}"
-        except Exception as error:
-            # Triton's failures share no base class, and none of them may stop the program.
-            return f"its settings do not compile or load: {error}"
+        if isinstance(outcome := loaded(self._selection, self._served, call), str):
+            return outcome
+        variant, compiled = outcome
         settle(self._wrappers, self._keyer.names, call.keywords, zip(self._own_picks, call.configs, strict=False))
         kinds = type(self._kernel).__mro__
         has_own_run = any("run" in vars(kind) for kind in kinds[: kinds.index(triton.JITFunction)])
@@ -170,6 +165,18 @@ class Route:
 
         bind = binder(arguments, [passed[name] for name in arguments], constants)
         return [*(map(with_constants, pickers) if constants else pickers), bind]
+
+
+def loaded(selection: Selection, served: Served | None, call: Call) -> tuple[Variant, Any] | str:
+    """The variant and its binary, ready on the GPU; or why there is none."""
+    try:
+        variant = selection.variant(served, call) if served else Variant(call, None)
+        return variant, run_as_shipped(variant.load, call)
+    except KnobRefused as refusal:
+        return f"its entry may be wrong: {refusal}; {RETUNE}"
+    except Exception as error:
+        # Triton's failures share no base class, and none of them may stop the program.
+        return f"its settings do not compile or load: {error}"
 
 
 def _own_pick(survivors: list[Any], shipped: Settings) -> Any:

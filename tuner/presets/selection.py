@@ -26,6 +26,7 @@ from lowtune.lowering.targets import Target
 from lowtune.lowering.triton_compat.compiling import Specialization
 from lowtune.lowering.triton_compat.environment import compiler_environment, compiler_versions
 from lowtune.lowering.triton_compat.functions import constexpr_names
+from lowtune.lowering.triton_compat.generated import free_constexprs
 from lowtune.presets.schema import Entry, Preset
 
 COMPILE_SECONDS = 900
@@ -184,7 +185,7 @@ def _foreign_name(launch: Launch, entry: Entry) -> str | None:
 def other_autotuner(launch: Launch, entry: Entry) -> str | None:
     """One function may have two autotuners, which fix a constexpr at different values."""
     for configs in (layer.configs for layer in launch.layers if isinstance(layer, AutotuneLayer)):
-        for name in configs[0].kwargs.keys() & entry.shipped.keys():
+        for name in (configs[0].kwargs.keys() & entry.shipped.keys()) - free_constexprs(launch.kernel).keys():
             fixed = {plain(config.kwargs.get(name)) for config in configs}
             if len(fixed) == 1 and entry.shipped[name] not in fixed:
                 return f"its autotuner fixes {name} at {fixed.pop()}, and it was tuned at {entry.shipped[name]}"

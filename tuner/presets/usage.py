@@ -38,14 +38,23 @@ class Tally(NamedTuple):
 class Count:
     """Threads may add to it at once: stepping an iterator is atomic, and `+=` is not."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_step: Callable[["Count"], None] | None = None) -> None:
+        self._on_step = on_step
         self.reset()
 
     def reset(self) -> None:
-        self.steps: Iterator[int] = itertools.count()
+        self._counter = itertools.count()
+        self.steps: Iterator[int] = map(self._stepped, self._counter) if self._on_step else self._counter
+        # What the replays of CUDA graphs add, less the launches that only went into one.
+        self.replayed = 0
+
+    def _stepped(self, step: int) -> int:
+        assert self._on_step is not None
+        self._on_step(self)
+        return step
 
     def take(self) -> int:
-        total = next(self.steps)
+        total = next(self._counter) + self.replayed
         self.reset()
         return total
 
@@ -56,6 +65,8 @@ class UsageLog:
         self._uses: dict[int, Count] = {}
         self._reported_by: int | None = None
         self._folder: Path | None = None
+        self._graphs: Any = None
+        self._lasting = contextlib.ExitStack()
         self._misses: dict[str, dict[str, Count]] = defaultdict(dict)
         # Called when a kernel is first launched or traced, whether or not it has a preset.
         self.on_kernel: Callable[[], None] = lambda: None
@@ -69,7 +80,24 @@ class UsageLog:
 
     def misses(self, kernel: str, arguments: Mapping[str, Any], reason: str) -> Count:
         known, label = self._misses[kernel], f"{first_shape(arguments)}: {reason}"
-        return known.setdefault(label if label in known or len(known) < MISSES_PER_KERNEL else "others", Count())
+        label = label if label in known or len(known) < MISSES_PER_KERNEL else "others"
+        return known.setdefault(label, Count(self._note_if_recorded if self.is_kept else None))
+
+    def follow_graphs(self) -> None:
+        """From now on, a launch in a CUDA graph counts at each replay. It needs torch."""
+        if self.is_kept and self._graphs is None:
+            from lowtune.capture.graphs import Graphs
+
+            self._graphs = Graphs(self._replayed)
+            self._lasting.enter_context(self._graphs.following())
+
+    def _note_if_recorded(self, count: Count) -> None:
+        if self._graphs and self._graphs.note(count):
+            count.replayed -= 1
+
+    def _replayed(self, launches: Mapping[Count, int]) -> None:
+        for count, number in launches.items():
+            count.replayed += number
 
     def report_at_exit(self, presets: list[Preset], folder: Path | None = None) -> None:
         """On standard error, or else as data in the folder."""
@@ -81,7 +109,7 @@ class UsageLog:
             # A child that multiprocessing forks runs no `atexit` function.
             util.register_after_fork(self, lambda log: util.Finalize(None, log._report, exitpriority=0))
         self._presets, self._folder = self._presets + presets, folder
-        self._uses |= {id(entry): Count() for preset in presets for entry in preset.entries}
+        self._uses |= {id(entry): Count(self._note_if_recorded) for preset in presets for entry in preset.entries}
 
     def _take(self) -> Tally:
         """Counting then starts afresh."""

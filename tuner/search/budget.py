@@ -14,7 +14,6 @@ from lowtune.search.local_search import NOISE
 from lowtune.search.space import Space
 from lowtune.workers.compiling import Binary
 
-# At the limit, the search ends once this many trials in a row have gained nothing.
 PATIENCE = 12
 # In the recorded spaces, each of the 182 candidates that spilled more took at least 1.9 times the best one's time.
 HEAVY_BYTES = 256
@@ -23,6 +22,8 @@ LOST = 1.5
 SHORT_US = 40
 # A search that could save this share of Triton's GPU time gets the whole budget, and none gets less than the part.
 WORTHWHILE, LEAST_PART = 0.04, 0.4
+# A compiled graph has many kernels, which are short and compile quickly.
+GENERATED_PART = 0.6
 
 
 @dataclass
@@ -35,6 +36,8 @@ class EarlyStop:
     patience: float
     # The author's configs and the neighbours' winners are tried in any case.
     least_trials: int
+    # At the limit, it ends once this many trials in a row have gained nothing.
+    limit_patience: int = PATIENCE
     is_reached: bool = False
     _best: float = 1.0
     _best_at: int = 0
@@ -42,9 +45,19 @@ class EarlyStop:
     _seen: int = 0
 
     @classmethod
-    def of(cls, config: SearchConfig, roofline: Roofline | None, baseline_us: float, least_trials: int) -> Self:
+    def of(
+        cls,
+        config: SearchConfig,
+        roofline: Roofline | None,
+        baseline_us: float,
+        least_trials: int,
+        is_brief: bool = False,
+    ) -> Self:
+        """With `is_brief`, a baseline that is at the limit gets no trial."""
         is_wanted = config.stop_at_limit and config.objective == "time"
         goal = roofline.reached(baseline_us) / AT_LIMIT if is_wanted and roofline and roofline.is_bound else 0
+        if is_brief and goal >= 1:
+            return cls(goal, 0, 0, 0)
         return cls(goal, config.patience or math.inf, least_trials)
 
     def __call__(self, history: list[Trial]) -> bool:
@@ -53,7 +66,8 @@ class EarlyStop:
             if trial.cost and trial.cost < self._best * (1 - NOISE):
                 self._best, self._best_at, self._timed_since = trial.cost, trial.number, 0
         self._seen = len(history)
-        self.is_reached = self._best <= self.goal and len(history) > max(self._best_at + PATIENCE, self.least_trials)
+        is_tried = len(history) > max(self._best_at + self.limit_patience, self.least_trials)
+        self.is_reached = self._best <= self.goal and is_tried
         return self.is_reached or (self._timed_since >= self.patience and len(history) > self.least_trials)
 
 
@@ -61,6 +75,14 @@ def part_of_budget(share: float, roofline: Roofline | None, baseline_us: float) 
     """By what there is to win: the launches' share of the time, times their distance from the limit."""
     distance = 1 - min(1, roofline.reached(baseline_us)) if roofline else 1
     return min(1, max(LEAST_PART, share * distance / WORTHWHILE))
+
+
+def weighed(
+    config: SearchConfig, share: float, roofline: Roofline | None, baseline_us: float, is_generated: bool
+) -> SearchConfig:
+    """The budget for one family."""
+    part, scale = part_of_budget(share, roofline, baseline_us), GENERATED_PART if is_generated else 1
+    return config.model_copy(update={"time": config.time * part * scale, "confirm_time": config.confirm_time * scale})
 
 
 def outspilled(binary: Binary, history: list[Trial]) -> str | None:

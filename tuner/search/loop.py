@@ -94,9 +94,11 @@ class Search:
 
     def _search(self, compilers: list[Worker], report: Callable[[list[Trial], float], None]) -> None:
         while (left := self._config.time - (time.monotonic() - self._started)) > 0:
+            if self._is_finished and self._is_finished(self.history):
+                break
             self._feed_devices()
             self._feed_compilers(compilers)
-            if not self._under_way or (self._is_finished and self._is_finished(self.history)):
+            if not self._under_way:
                 break
             pace = (self._config.time - left) / len(self.history)
             needed = pace * (self._config.trials - len(self.history)) if self.history[1:] else left

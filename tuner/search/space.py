@@ -13,11 +13,14 @@ from lowtune.launch.settings import Plain, Settings, naming_hint, plain
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.knob import AUTO
 from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_knob
+from lowtune.lowering.triton_compat.generated import free_constexprs, terms_of
+from lowtune.search.blocks import TileLimit, free_values, paired_seeds
 
 _ANY_CASE: dict[str, Plain] = {"true": True, "false": False, "on": "on", "off": "off", AUTO: AUTO}
 _TRUTH = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
 # Where no change of one or two values helps.
 RANDOM_TRIES = 2000
+NOT_FREE = "Inductor does not guarantee that another value is right"
 Point = dict[str, Plain]
 
 
@@ -42,6 +45,7 @@ class Space:
     constants: dict[str, Plain] = field(default_factory=dict)
     # Values that are tried together, on the best of the seeds.
     joint_moves: list[dict[str, Plain]] = field(default_factory=list)
+    tile_limit: TileLimit | None = None
 
     @property
     def start(self) -> dict[str, Plain]:
@@ -64,6 +68,8 @@ class Space:
     def satisfies_constraints(self, point: Settings) -> bool:
         settings = ChainMap(self.pinned, dict(point), self.unchanged)
         values = self.constants | {word: settings[name] for word, name in self.spellings.items()}
+        if self.tile_limit and not self.tile_limit.permits(settings):
+            return False
         return all(holds(text, values) for text in self.constraints)
 
 
@@ -111,8 +117,9 @@ def build_space(task: TuningTask, overrides: Overrides) -> Space:
     seeds = [
         {name: config[name] for name in dimensions if config.get(name, ()) in dimensions[name]} for config in authors
     ]
+    seeds += paired_seeds(task, dimensions)
     # An option that is not safe to change alone stays with the constexprs of its config.
-    tied = {*task.constexprs, *task.survey.refusals} - named
+    tied = {*task.constexprs, *task.survey.refusals} - named - free_constexprs(task.launch.kernel).keys()
     wholes = [{name: config[name] for name in dimensions if name in tied and name in config} for config in authors]
     permitted = [dict(each) for each in dict.fromkeys(tuple(whole.items()) for whole in wholes) if each]
     joint_moves: list[dict[str, Plain]] = [
@@ -122,6 +129,9 @@ def build_space(task: TuningTask, overrides: Overrides) -> Space:
         if moves[knob.name] in dimensions.get(knob.name, ())
     ]
     space = Space(dimensions, fixed, pinned, unchanged, seeds, permitted, named, joint_moves=joint_moves)
+    limit = TileLimit.of(task)
+    # The user's own values are tried whatever they cost.
+    space = replace(space, tile_limit=limit) if limit and not named & {*limit.blocks, "num_warps"} else space
     return _constrained(space, task, overrides)
 
 
@@ -170,6 +180,8 @@ def override_refusal(task: TuningTask, name: str) -> str | None:
     """Why the user cannot set this name on this kernel."""
     name = spelled(task, name)
     if name in task.constexprs:
+        if _is_generated(task) and name not in free_constexprs(task.launch.kernel):
+            return NOT_FREE
         return "the author's heuristic computes it" if name in task.shipped_call.derived else None
     knob = find_knob(name)
     if knob is None or knob.name in task.launch.kernel.arg_names:
@@ -184,7 +196,10 @@ def override_refusal(task: TuningTask, name: str) -> str | None:
 def _parse(task: TuningTask, name: str, written: object, unchanged: Plain) -> Plain:
     if name in task.constexprs:
         try:
-            return parse_constexpr(written, unchanged)
+            constant, free = parse_constexpr(written, unchanged), free_constexprs(task.launch.kernel).get(name)
+            if free and constant not in (*free, unchanged):
+                raise ValueError(f"Inductor allows {', '.join(map(str, free))}")
+            return constant
         except ValueError as error:
             raise InputError(f"{name} of {task.name} cannot be '{written}': {error}") from None
     value = all_knobs()[name.partition(".")[0]].parse(written)
@@ -199,6 +214,10 @@ def constexpr_choices(task: TuningTask, name: str) -> list[Plain] | str:
     """The values in the author's configs, or the reason why the constexpr stays as it is."""
     if name in task.shipped_call.derived:
         return "the author's heuristic computes it"
+    if free := free_values(task, name):
+        return free
+    if _is_generated(task):
+        return NOT_FREE
     listed = [config[name] for config in task.author_configs if name in config]
     if len(set(listed)) > 1:
         return listed
@@ -213,7 +232,12 @@ def constexpr_choices(task: TuningTask, name: str) -> list[Plain] | str:
 
 def looks_like_a_tile(task: TuningTask, name: str) -> bool:
     value = task.current[name]
-    return name not in task.shipped_call.derived and type(value) is int and value > 1 and not value & (value - 1)
+    is_open = not (name in task.shipped_call.derived or _is_generated(task))
+    return is_open and type(value) is int and value > 1 and not value & (value - 1)
+
+
+def _is_generated(task: TuningTask) -> bool:
+    return bool((terms := terms_of(task.launch.kernel)) and terms["is_generated"])
 
 
 def parse_constexpr(written: object, current: Plain) -> Plain:

@@ -58,7 +58,7 @@ def collect(program: Watched, observer: Observer) -> list[Capture]:
     if kernels:
         raise InputError(unknown("kernel", ", ".join(patterns), kernels))
     raise InputError(
-        f"`{shlex.join(command)}` launched no Triton kernel. It must call kernel[grid](...), outside torch.compile, "
+        f"`{shlex.join(command)}` launched no Triton kernel. It must call kernel[grid](...) or use torch.compile, "
         "in a Python 3.11 or later that imports torch, keeps LOWTUNE_TASK in its environment, and is not started with "
         "-S. One without lowtune installed must also keep PYTHONPATH, and not be started with -I or -E"
     )
@@ -131,7 +131,26 @@ def _usages(captures: list[Capture], folder: Path) -> list[Usage]:
         # The profiler knows kernels by name alone, and the events share out each one's time.
         if usage.gpu_us and (own := whole.us[capture.manifest.kernel]):
             usage.program_share = own / whole.us.total() * usage.gpu_us / counted[capture.manifest.kernel]
+    if any(capture.manifest.operators is not None for capture in captures):
+        _take_profilers_times(captures, usages, whole)
     return usages
+
+
+def _take_profilers_times(captures: list[Capture], usages: list[Usage], whole: ProgramTime) -> None:
+    """Events make a short launch seem longer, which would misrank the many small kernels of a compiled graph."""
+    by_kernel: dict[str, list[Usage]] = defaultdict(list)
+    for capture, usage in zip(captures, usages, strict=True):
+        by_kernel[capture.manifest.kernel].append(usage)
+    for kernel in by_kernel.keys() & whole.launches.keys():
+        own = by_kernel[kernel]
+        weights = [each.gpu_us or 0 for each in own] if all(each.gpu_us for each in own) else [e.count for e in own]
+        total_us = sum(each.count for each in own) * whole.us[kernel] / whole.launches[kernel]
+        for usage, weight in zip(own, weights, strict=True):
+            usage.gpu_us = round(weight / sum(weights) * total_us, 1)
+            usage.program_share = weight / sum(weights) * whole.us[kernel] / whole.us.total()
+    total = sum(usage.gpu_us or 0 for usage in usages)
+    for usage in usages:
+        usage.share = usage.gpu_us / total if usage.gpu_us else None
 
 
 def _move(captures: list[Capture], folder: Path, out: Path) -> list[Capture]:

@@ -148,7 +148,7 @@ class Domain:
                 if self._outline.is_constexpr(name):
                     named[name] = value if is_constant else _reach(seen, down, UP)
                 elif not (is_constant and self._keeps(tier, value in self._widths and value != 1)):
-                    named[name] = ANY_INT
+                    named[name] = _reach(seen, down, UP) if name in self._outline.extents else ANY_INT
         return named
 
     def _size(self, name: str, spec: TensorSpec, place: int, tier: Tier, down: float) -> Size:

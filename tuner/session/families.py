@@ -97,6 +97,8 @@ def _launch_us(capture: Capture) -> float:
 def _work(capture: Capture) -> tuple[int, int, float]:
     specs = (each for each in capture.outline.signature.arguments.values() if isinstance(each, TensorSpec))
     elements = sum(math.prod(size for size in spec.shape if isinstance(size, int)) for spec in specs)
+    if capture.outline.extents:
+        elements = math.prod(capture.outline.sizes[:-3])
     return elements, math.prod(capture.outline.sizes[-3:]), _launch_us(capture)
 
 

@@ -1,6 +1,7 @@
 """Which families are tuned, in what order, and on which GPU."""
 
 import functools
+import re
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from lowtune.capture.store import Capture
 from lowtune.device.requests import make_context
+from lowtune.lowering.triton_compat.functions import compiled_source
 from lowtune.search.checkpoint import with_earlier_pick
 from lowtune.session.families import Family, families
 from lowtune.session.request import Request
@@ -20,6 +22,8 @@ from lowtune.workers.turns import take_turns
 
 # How many families are tuned if the user neither names kernels nor sets a budget.
 DEFAULT_LAUNCHES = 50
+# Then, too, Inductor's kernels are begun for only this long, and only from this share of Triton's GPU time.
+GENERATED_SECONDS, LEAST_SHARE = 130, 0.005
 # The part of the budget for a family's far ends, whose searches start from the lead's winner.
 REFINING = 0.3
 
@@ -50,7 +54,7 @@ class _Schedule:
         while self._queue and not (len(pool.parts) > 1 and any(part.is_stranded for part in pool.parts)):
             family = self._queue.popleft()
             tuner = Tuner(pool, request.config, request.target, request.gpu, family.share)
-            if limit := self._limit_reached():
+            if limit := self._limit_reached(family):
                 self.session.leave(tuner, family, limit)
                 continue
             self._tuned += 1
@@ -76,11 +80,26 @@ class _Schedule:
             brief = replace(tuner, config=tuner.config.model_copy(update={"time": REFINING * tuner.config.time}))
             for end in family.far_ends if has_lead else family.probes[1:3]:
                 self.session.tune(brief, end, prepare_one(self._request, tuner.pool, end))
-        self.session.generalise(tuner, family)
+        if not (has_lead and _is_static(family)):
+            self.session.generalise(tuner, family)
 
-    def _limit_reached(self) -> str | None:
+    def _limit_reached(self, family: Family) -> str | None:
         launches, total_time = self._request.config.launches, self._request.config.total_time
         if self._tuned and total_time and time.monotonic() - self._started >= total_time:
             return f"--total-time {total_time:g}"
+        if not (launches or total_time or self._request.patterns) and family.lead.manifest.operators is not None:
+            if self._tuned and time.monotonic() - self._started >= GENERATED_SECONDS:
+                return f"--total-time {GENERATED_SECONDS}"
+            if (family.share or 1) < LEAST_SHARE:
+                return f"which without --total-time ends at {LEAST_SHARE:.1%} of Triton's GPU time"
         launches = launches or (None if self._request.patterns or total_time else DEFAULT_LAUNCHES)
         return f"--launches {launches}" if launches and self._tuned >= launches else None
+
+
+def _is_static(family: Family) -> bool:
+    """Whether it is one launch of a generated kernel that has its sizes in its source, and so has no others."""
+    lead = family.lead
+    if len(family.members) > 1 or lead.usage.varied or lead.manifest.operators is None:
+        return False
+    source = compiled_source(lead.kernel)
+    return all(re.search(rf"^ +{name} = \d+$", source, re.MULTILINE) for name in lead.outline.integers)

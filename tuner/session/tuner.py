@@ -16,7 +16,7 @@ from lowtune.lowering.targets import Target
 from lowtune.observer import Progress
 from lowtune.profiles.records import Work
 from lowtune.profiles.runs import LaunchResult, Trial
-from lowtune.search.budget import EarlyStop, part_of_budget, within_host_pace
+from lowtune.search.budget import EarlyStop, weighed, within_host_pace
 from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.loop import Search, compile_first_proposals
 from lowtune.search.space import Space, looks_like_a_tile
@@ -45,6 +45,7 @@ class Tuner:
     def blank_result(self, manifest: Manifest, reason: str = "") -> LaunchResult:
         return LaunchResult(
             kernel=manifest.kernel,
+            operators=manifest.operators or [],
             arguments=manifest.match["arguments"],
             target=self.target.arch,
             gpu=self.gpu.model if self.gpu and self.measures(manifest) else None,
@@ -70,13 +71,12 @@ class Tuner:
         if device:
             tried = {name for each in earlier for name in space.changes(each.point)}
             space = within_host_pace(space, device.baseline.time_us, tried)
-        work, stop = counted_work(), None
+        work, stop, is_generated = counted_work(), None, task.manifest.operators is not None
         result.roofline = find_roofline(work, self.target.arch, device, result.notices)
         if device and not (device.baseline.fault or space.named - space.pinned.keys()):
-            stop = EarlyStop.of(config, result.roofline, device.baseline.time_us, len(space.seeds))
+            stop = EarlyStop.of(config, result.roofline, device.baseline.time_us, len(space.seeds), is_generated)
         if device and config.weigh_time and self.share:
-            time_part = part_of_budget(self.share, result.roofline, device.baseline.time_us)
-            config = config.model_copy(update={"time": config.time * time_part})
+            config = weighed(config, self.share, result.roofline, device.baseline.time_us, is_generated)
         devices = DeviceGroup(device, self.pool.devices) if device else None
         search = Search(task, Study(space, config), config, task.baseline, devices, checkpoint, stop)
         started -= search.history[-1].seconds

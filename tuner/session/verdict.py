@@ -8,6 +8,7 @@ from lowtune.evaluate.confirm import Ablation, confirm
 from lowtune.evaluate.device import compare_timings
 from lowtune.launch.settings import show
 from lowtune.lowering.errors import LowtuneError
+from lowtune.lowering.triton_compat.generated import terms_of
 from lowtune.profiles.comparison import Comparison
 from lowtune.profiles.records import Telemetry, flags
 from lowtune.profiles.runs import LaunchResult, Rejection, Trial, ranked
@@ -49,7 +50,9 @@ def add_measured_verdict(result: LaunchResult, ablation: Ablation) -> None:
             result.energy_gain, result.energy_interval = figures(final)["speedup"], figures(final)["interval"]
             result.tuned.joules = final.candidate_us
         result.verdict, result.changes = "gain", winner.changes
-        result.edits, result.worth = source_edits(task, winner.changes), ablation.listed(winner.changes, final)
+        result.worth = ablation.listed(winner.changes, final)
+        # Inductor writes the file of a kernel in a compiled graph, even of the user's own.
+        result.edits = [] if terms_of(task.launch.kernel) else source_edits(task, winner.changes)
         for name, figure in figures(timed).items():
             setattr(result, name, figure)
 
