@@ -21,16 +21,35 @@ from lowtune.files import unknown, write_atomically
 from lowtune.lowering.errors import InputError
 from lowtune.observer import Observer
 from lowtune.profiles.program_time import ProgramTime
+from lowtune.session.called import Called
 from lowtune.startup.watched import Watched
+
+UNSEEN_PROGRAM = (
+    "It must call kernel[grid](...) or use torch.compile, in a Python 3.11 or later that imports torch, keeps "
+    "LOWTUNE_TASK in its environment, and is not started with -S. One without lowtune installed must also keep "
+    "PYTHONPATH, and not be started with -I or -E"
+)
+UNSEEN_WORK = "It must launch one in this process, without TRITON_INTERPRET, and not only by replaying an older graph"
 
 
 def collect(program: Watched, observer: Observer) -> list[Capture]:
     """The launches take the place of older captures of the same launches."""
-    command, folder, patterns, extent = program.child.command, program.folder, program.patterns, program.extent
-    if extent.start_on_signal:
+    if program.extent.start_on_signal:
         observer.note(f"lowtune: `kill -USR1 {os.getpid()}` begins the capture")
+    name = shlex.join(program.child.command)
+    return _collect(program, lambda: _wait(program, observer), name, UNSEEN_PROGRAM, observer)
+
+
+def collect_called(program: Called, observer: Observer) -> list[Capture]:
+    return _collect(program, program.work.wait, "work", UNSEEN_WORK, observer)
+
+
+def _collect(
+    program: Watched | Called, wait: Callable[[], str | None], name: str, if_unseen: str, observer: Observer
+) -> list[Capture]:
+    folder, patterns, extent = program.folder, program.patterns, program.extent
     try:
-        failure = _wait(program, observer)
+        failure = wait()
     finally:
         # What was captured before Ctrl-C stays, too.
         captures = _move(find_captures(folder)[: extent.stop_after], folder, program.out)
@@ -52,16 +71,12 @@ def collect(program: Watched, observer: Observer) -> list[Capture]:
     if any(is_wanted(kernel, patterns) for kernel in kernels):
         if extent.start_after or extent.start_on_signal:
             start = "SIGUSR1" if extent.start_on_signal else f"--start-after {extent.start_after:g}"
-            raise InputError(f"`{shlex.join(command)}` ended with no launch to capture after {start}")
+            raise InputError(f"`{name}` ended with no launch to capture after {start}")
         cause = f"launched no kernel more than the {extent.skip} times that --skip leaves out"
-        raise InputError(f"`{shlex.join(command)}` {cause if extent.skip else 'launched only empty grids'}")
+        raise InputError(f"`{name}` {cause if extent.skip else 'launched only empty grids'}")
     if kernels:
         raise InputError(unknown("kernel", ", ".join(patterns), kernels))
-    raise InputError(
-        f"`{shlex.join(command)}` launched no Triton kernel. It must call kernel[grid](...) or use torch.compile, "
-        "in a Python 3.11 or later that imports torch, keeps LOWTUNE_TASK in its environment, and is not started with "
-        "-S. One without lowtune installed must also keep PYTHONPATH, and not be started with -I or -E"
-    )
+    raise InputError(f"`{name}` launched no Triton kernel. {if_unseen}")
 
 
 def _wait(program: Watched, observer: Observer) -> str | None:

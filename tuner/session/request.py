@@ -13,6 +13,7 @@ from lowtune.lowering.errors import InputError
 from lowtune.lowering.knobs.registry import all_knobs
 from lowtune.lowering.targets import DEFAULT_MODEL, Target, find_target
 from lowtune.observer import SILENT, Observer
+from lowtune.session.called import Called, Work, called
 from lowtune.startup.commands import as_command, without_arguments
 from lowtune.startup.watched import Watched, watched
 
@@ -25,7 +26,7 @@ Words = Sequence[str] | None
 @dataclass(frozen=True)
 class Request:
     source: list[str]
-    # None where the source is a capture folder.
+    # None where the source is a capture folder, and empty where it is `work`.
     command: list[str] | None
     patterns: list[str]
     target: Target
@@ -37,6 +38,7 @@ class Request:
     on: Callable[["Gpu | None"], "Request"]
     extent: Extent = field(default_factory=Extent)
     observer: Observer = SILENT
+    work: Work | None = None
     is_draft: bool = False
 
     @classmethod
@@ -52,15 +54,16 @@ class Request:
         *,
         is_command: bool = False,
         observer: Observer = SILENT,
+        work: Work | None = None,
         **flags: object,
     ) -> "Request":
         """`source` is a capture folder or a program. `flags` are a search config's keys, and None leaves one alone.
 
-        Looking for the GPU takes seconds, so that is left to `placed`.
+        With `work`, the source is only a name. Looking for the GPU takes seconds, so that is left to `placed`.
         """
         # Opening a capture runs its code, so a command is never taken for one.
-        is_folder = not is_command and len(source) == 1 and Path(source[0]).is_dir()
-        command = None if is_folder else as_command(source)
+        is_folder = not (is_command or work) and len(source) == 1 and Path(source[0]).is_dir()
+        command = None if is_folder else [] if work else as_command(source)
         if is_folder and extent not in (None, Extent()):
             raise InputError(
                 f"--skip, and the flags that start or stop a capture, need a program, and {source[0]} is a folder"
@@ -76,7 +79,7 @@ class Request:
             usable = gpu if gpu and gpu.arch == target.arch else None
             target = usable.target if usable else target
             launches = source, command, list(patterns or ())
-            return cls(*launches, target, usable, config, overrides, on, extent or Extent(), observer)
+            return cls(*launches, target, usable, config, overrides, on, extent or Extent(), observer, work)
 
         return replace(on(None), is_draft=True)
 
@@ -99,8 +102,10 @@ class Request:
         is_bare = self.command is None or self.source[0].endswith(".py")
         return shlex.join(words if is_bare else ["--", *words])
 
-    def started(self, folder: Path) -> contextlib.AbstractContextManager[Watched | None]:
+    def started(self, folder: Path) -> contextlib.AbstractContextManager[Watched | Called | None]:
         """The source's program, under way. Its launches are saved in `folder`."""
+        if self.work:
+            return called(self.work, folder, self.patterns, self.target)
         if self.command is None:
             return contextlib.nullcontext()
         return watched(self.command, folder, self.patterns, self.extent)

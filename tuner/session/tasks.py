@@ -16,7 +16,8 @@ from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.lowering.knob import AUTO
 from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_knob
 from lowtune.search.space import Repairer, Space, build_space, override_refusal, spelled
-from lowtune.session.collecting import collect
+from lowtune.session.called import Called
+from lowtune.session.collecting import collect, collect_called
 from lowtune.session.request import Request
 from lowtune.startup.watched import Watched
 from lowtune.workers.compiling import Binary, compile_job
@@ -177,7 +178,9 @@ def captures_of(request: Request, folder: Path) -> list[Capture]:
         return awaited_captures(request, program)
 
 
-def awaited_captures(request: Request, program: Watched | None) -> list[Capture]:
+def awaited_captures(request: Request, program: Watched | Called | None) -> list[Capture]:
+    if isinstance(program, Called):
+        return collect_called(program, request.observer)
     if program is not None:
         program.announce(request.target)
         return collect(program, request.observer)
