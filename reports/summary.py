@@ -41,7 +41,11 @@ def _rows(launches: Sequence[LaunchResult]) -> list[tuple[str, list[str], str]]:
     return [
         (
             f"{each.kernel} {wording.first_tensor(each)}".strip(),
-            [wording.headline(each), *(f"warning: {text}" for text in each.warnings)],
+            [
+                wording.headline(each),
+                *([f"fuses {', '.join(each.operators)}"] if each.operators else []),
+                *(f"warning: {text}" for text in each.warnings),
+            ],
             show(each.changes) if each.changes else "",
         )
         for each in sorted(launches, key=lambda each: each.rank)

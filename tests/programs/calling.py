@@ -124,6 +124,19 @@ def files():
     assert torch.equal(torch.load("model.pt"), x)
 
 
+def compiled():
+    import pytest
+
+    from support.stand_ins import inductor
+
+    inductor.install(pytest.MonkeyPatch())
+    step = torch.compile(lambda values: values.sin() + 1, options=inductor.CONFIG)
+    step(x)
+    # The second size compiles after a skipped launch.
+    result = lowtune.tune(lambda: (step(x), step(x[:1000])), **SMALL)
+    assert [launch.verdict for launch in result.launches] == ["shortlist"] * 2 and "fuses" in str(result), result
+
+
 def plain():
     print(lowtune.tune(work, **SMALL))
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -35,7 +36,13 @@ def test_the_callers_process_is_left_as_it_was(tmp_path):
 
 
 def test_skipped_launches_reach_no_file_and_the_caller_can_write_afterwards(tmp_path):
-    assert "`work` ended early" in called("files", tmp_path)
+    assert re.search(r"`work` ended early.*'model\.pt'", called("files", tmp_path))
+
+
+def test_a_compiled_function_is_tuned(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(PROGRAMS.parent), prepend=os.pathsep)
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    assert "lowtune: warning" not in called("compiled", tmp_path)
 
 
 def test_a_command_takes_the_launches_of_a_program_that_tunes_itself(tmp_path):

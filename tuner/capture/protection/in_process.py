@@ -39,7 +39,7 @@ class InProcessGuard:
     def __init__(self, folder: Path, observer: Observer) -> None:
         """The recorder writes in `folder`."""
         self._folder, self._observer, self._changes = folder, observer, contextlib.ExitStack()
-        self._temporary: list[str] = []
+        self._temporary: tuple[str, ...] = ()
         # Those that were running before, such as a notebook's own, until they launch a kernel.
         self._bystanders = set(threading.enumerate()) - {threading.current_thread()}
         self.has_skipped = False
@@ -64,7 +64,7 @@ class InProcessGuard:
 
     def hear(self, event: str, args: tuple[Any, ...]) -> None:
         if event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
-            self._temporary.append(os.fsdecode(args[0]))
+            self._temporary += (os.path.realpath(os.fsdecode(args[0])),)
         elif (event == "open" and args[2] & _WRITING) or event == "os.truncate":
             if not _is_special(args[0]):
                 self._check(args[0])
@@ -91,7 +91,10 @@ class InProcessGuard:
             raise WriteRefused(errno.EACCES, "with no GPU, no file is written after a skipped launch", name)
 
     def _may_change(self, path: Path) -> bool:
-        places = [str(self._folder), cache_folder(), os.environ.get("TORCHINDUCTOR_CACHE_DIR"), *self._temporary]
+        # Triton names ptxas's output by adding to a temporary file's name.
+        if str(path).startswith(self._temporary):
+            return True
+        places = [str(self._folder), cache_folder(), os.environ.get("TORCHINDUCTOR_CACHE_DIR")]
         # Inductor keeps its headers in its default folder, wherever its cache is.
         is_inductors = any(part.startswith("torchinductor_") for part in path.parts)
         return is_inductors or any(path.is_relative_to(os.path.realpath(place)) for place in places if place)
