@@ -7,14 +7,18 @@ import sys
 import tempfile
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import triton
 import triton.language as tl
+import yaml
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
 import lowtune
 from lowtune.files import dump_yaml
@@ -62,6 +66,22 @@ def write_preset(path: Path) -> None:
     path.write_text(dump_yaml(header | compiler_versions(present.arch) | {"entries": entries}))
 
 
+def compiled_launch(folder: Path, x: torch.Tensor) -> Callable[[], Any]:
+    """One of Inductor's kernels, as its graph launches it. A preset with a made-up knob goes in the folder."""
+    compiled, launches, run = torch.compile(lambda x: x.sin() + 1), [], CachingAutotuner.run
+    with mock.patch.object(
+        CachingAutotuner, "run", lambda *args, **rest: launches.append((args, rest)) or run(*args, **rest)
+    ):
+        compiled(x)
+    lowtune.tune(lambda: compiled(x), out=folder, trials=1)
+    for path in folder.glob("triton_*.yaml"):
+        preset = yaml.safe_load(path.read_text())
+        preset["entries"][0]["knobs"]["store_cache"] = "cs"
+        path.write_text(dump_yaml(preset))
+    (kernel, *args), rest = launches[-1]
+    return lambda: kernel.run(*args, **rest)
+
+
 def microseconds(launch: Callable[[], Any]) -> float:
     launch()
     torch.get_device_module(DEVICE).synchronize()
@@ -85,11 +105,12 @@ def main() -> None:
         "a kernel with no preset": lambda: subtract[(1,)](x, y, out, SIZE, BLOCK=1024),
     }
     warnings.simplefilter("ignore", lowtune.PresetWarning)
-    times: dict[tuple[str, bool], list[float]] = {(name, on): [] for name in launches for on in (False, True)}
+    times: dict[tuple[str, bool], list[float]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        write_preset(path := Path(folder, "add.yaml"))
+        write_preset(Path(folder, "add.yaml"))
+        launches["a kernel of torch.compile"] = compiled_launch(Path(folder), x)
         for is_applied in (False, True) * ROUNDS:
-            with lowtune.apply(path) if is_applied else nullcontext():
+            with lowtune.apply(folder) if is_applied else nullcontext():
                 for name, launch in launches.items():
                     times[name, is_applied].append(microseconds(launch))
     print("Microseconds a launch | stock | presets applied")

@@ -1,8 +1,11 @@
 """What shapes Triton's binaries from outside: its targets, its tools, and variables that a program may set itself."""
 
 import contextlib
+import functools
+import importlib.util
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import triton
@@ -17,18 +20,40 @@ from lowtune.lowering.targets import Target
 PRIVATE_CACHE = "LOWTUNE_PRIVATE_CACHE"
 # These reach Triton's cache key through the options, and so are missing from its own list.
 _THROUGH_OPTIONS = ("TRITON_F32_DEFAULT", "TRITON_DEFAULT_FP_FUSION", "TRITON_FORCE_DISABLE_FP_FUSION", "TRITON_DEBUG")
+# Unless the user has set it, Inductor points it at torch's own ptxas, in each process where it compiles.
+PTXAS = "TRITON_PTXAS_PATH"
 
 
-def compiler_environment() -> dict[str, str]:
+def compiler_environment(is_inductors: bool = False) -> dict[str, str]:
+    """`is_inductors` asks for those of Inductor's compilations. torch's ptxas is given by its version, and no path."""
     names = sorted({*get_cache_invalidating_env_vars(), *_THROUGH_OPTIONS, "PTXAS_OPTIONS"})
-    return {name: os.environ[name] for name in names if name in os.environ}
+    found = {name: os.environ[name] for name in names if name in os.environ}
+    if (own := _torchs_ptxas()) and os.environ.get(PTXAS, own if is_inductors else None) == own:
+        found[PTXAS] = f"torch's {triton.knobs.NvidiaTool.from_path(own).version}"
+    return found
+
+
+def can_compile_as(variables: Mapping[str, str]) -> bool:
+    """Whether Inductor has switched ptxas in this process depends on its caches, so either choice can be borrowed."""
+    theirs = compiler_environment(is_inductors=True)
+    return variables in (theirs, {name: value for name, value in theirs.items() if name != PTXAS})
+
+
+@functools.cache
+def _torchs_ptxas() -> str | None:
+    # Compile workers do not import torch.
+    spec = importlib.util.find_spec("torch")
+    path = Path(spec.origin).absolute().parent / "bin" / "ptxas" if spec and spec.origin else None
+    return str(path) if path and os.access(path, os.X_OK) else None
 
 
 def adopt_environment(variables: Mapping[str, str]) -> None:
     """Makes this process compile as the captured program did."""
     for name in compiler_environment():
         del os.environ[name]
-    os.environ.update(variables)
+    os.environ.update({name: value for name, value in variables.items() if name != PTXAS})
+    if PTXAS in variables and (own := _torchs_ptxas()):
+        os.environ[PTXAS] = own
 
 
 @contextlib.contextmanager
@@ -62,7 +87,9 @@ def arch_of(gpu: Any) -> str:
 
 
 def compiler_versions(arch: str) -> dict[str, Any]:
-    ptxas = triton.knobs.nvidia.ptxas.version if arch.startswith("sm") else None
+    """Inductor's choice of ptxas does not count here: it is among an entry's variables."""
+    with borrowed_environment({name: value for name, value in compiler_environment().items() if name != PTXAS}):
+        ptxas = triton.knobs.nvidia.ptxas.version if arch.startswith("sm") else None
     return {"triton": triton.__version__, "ptxas": ptxas}
 
 

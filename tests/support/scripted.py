@@ -2,11 +2,11 @@
 
 import json
 
-from lowtune.cli.output import Terminal
 from lowtune.cli.summary import print_outcome
 from lowtune.device.bench import Screened
 from lowtune.device.requests import Baseline, Check, Measure, Screen
 from lowtune.launch.gpu import Gpu
+from lowtune.progress import Terminal
 from lowtune.session.request import Request
 from support.cli import lowtune_json
 

@@ -95,4 +95,6 @@ def test_one_command_writes_a_preset_for_every_example(tmp_path):
     presets = [yaml.safe_load((tmp_path / "lowtune-out" / result["preset"]).read_text()) for result in results]
     assert [preset["kernel"] for preset in presets] == ["gemm", "causal_attention", "norm_backward", "int4_gemm"]
     assert {preset["arch"] for preset in presets} == {"gfx942"}
-    assert len(presets) == len([*EXAMPLES.glob("*.py")]) - 1
+    assert len(presets) == sum(
+        "@triton.jit" in each.read_text() and "import lowtune" not in each.read_text() for each in EXAMPLES.glob("*.py")
+    )

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ import torch._inductor.codecache
 import triton
 import triton.language as tl
 from torch._inductor import config
+from torch._inductor.runtime import compile_tasks
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._inductor.utils import fresh_cache
 
@@ -29,7 +31,9 @@ from lowtune.launch.identity import source_hash
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.lower import lower
 from lowtune.lowering.targets import find_target
+from lowtune.lowering.triton_compat import environment
 from lowtune.lowering.triton_compat.compiling import specialize
+from lowtune.lowering.triton_compat.environment import PTXAS
 from lowtune.lowering.triton_compat.generated import free_constexprs
 from lowtune.presets.store import read_presets
 from lowtune.session.tuning import tune
@@ -53,7 +57,9 @@ def compiling(driver, monkeypatch):
     monkeypatch.setattr(gpu, "current_gpu", lambda: gpu.Gpu("Scripted GPU", "sm90"))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     torch.compiler.reset()
-    with fresh_cache(), config.patch(inductor.CONFIG):
+    # Inductor sets variables, and only the first time.
+    compile_tasks._set_triton_ptxas_path.cache_clear()
+    with mock.patch.dict(os.environ), fresh_cache(), config.patch(inductor.CONFIG):
         yield driver
     torch.compiler.reset()
 
@@ -163,12 +169,12 @@ def test_a_users_kernel_is_reached_when_its_arguments_are_unpacked(compiling):
 def tuned(tmp_path_factory):
     """The program at two lengths, where small blocks win on short inputs and large ones on long inputs."""
     folder = tmp_path_factory.mktemp("compiled")
-    environment = {"PYTHONPATH": str(Path(__file__).parents[1]), "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")}
+    variables = {"PYTHONPATH": str(Path(__file__).parents[1]), "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")}
     words = sys.executable, str(PROGRAM), "48", "1024"
     # With no GPU, a captured program may write no file, so it needs a warm cache.
-    subprocess.run(words, env=os.environ | environment | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
+    subprocess.run(words, env=os.environ | variables | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
     flags = "--out", "saved", "--kernel", "halve", "--kernel", "triton_red_fused_add_gelu_index*"
-    for each in lowtune_json("capture", *flags, "--", *words, cwd=folder, env=environment):
+    for each in lowtune_json("capture", *flags, "--", *words, cwd=folder, env=variables):
         manifest = folder / each["folder"] / "capture.json"
         manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"has_real_values": True}))
 
@@ -219,6 +225,21 @@ def test_entries_serve_unseen_lengths_by_size_and_stay_out_of_inductors_caches(t
         grids([2, 3])
 
 
+def test_torchs_own_ptxas_is_recorded_and_borrowed_whether_or_not_inductor_has_switched_to_it(monkeypatch, tmp_path):
+    (own := tmp_path / "ptxas").symlink_to(triton.knobs.nvidia.ptxas_blackwell.path)
+    monkeypatch.setattr(environment, "_torchs_ptxas", lambda: str(own))
+    monkeypatch.delenv(PTXAS, raising=False)
+    versions, recorded = environment.compiler_versions("sm90"), environment.compiler_environment(is_inductors=True)
+    assert recorded == {PTXAS: f"torch's {triton.knobs.nvidia.ptxas_blackwell.version}"}
+    with environment.borrowed_environment(recorded):
+        assert triton.knobs.nvidia.ptxas.path == str(own) and environment.compiler_versions("sm90") == versions
+        assert environment.can_compile_as({}) and environment.can_compile_as(recorded)
+    assert PTXAS not in os.environ and environment.can_compile_as(recorded)
+    assert not environment.can_compile_as({PTXAS: "torch's 1.0"})
+    monkeypatch.setenv(PTXAS, triton.knobs.nvidia.ptxas.path)
+    assert not environment.can_compile_as(recorded)
+
+
 @pytest.mark.parametrize("cause", ["cpp_wrapper", "does not know"])
 def test_it_says_once_what_it_cannot_reach(compiling, monkeypatch, cause):
     if cause == "cpp_wrapper":
@@ -235,12 +256,12 @@ def test_it_says_once_what_it_cannot_reach(compiling, monkeypatch, cause):
 
 @pytest.mark.gpu
 def test_a_compiled_program_is_tuned_and_served_in_cuda_graphs_at_other_lengths(tmp_path):
-    environment = {"MODE": "reduce-overhead"}
-    results = lowtune_json("tune", "--time", 2, PROGRAM, 2048, 4096, cwd=tmp_path, gpu=True, env=environment)
+    variables = {"MODE": "reduce-overhead"}
+    results = lowtune_json("tune", "--time", 2, PROGRAM, 2048, 4096, cwd=tmp_path, gpu=True, env=variables)
     assert {each["verdict"] for each in results if not each["follows"]} <= {"gain", "no gain"}
     assert {each["count"] for each in results if each["kernel"] == "halve"} == {5}
     words = "--presets", "lowtune-out", "--rounds", 1, "--", sys.executable, PROGRAM, 3000, 5001
-    found = lowtune_json("compare", *words, cwd=tmp_path, gpu=True, env=environment)
+    found = lowtune_json("compare", *words, cwd=tmp_path, gpu=True, env=variables)
     print(found)
     assert found["covered"] == 1 and {each["served"] for each in found["kernels"]} == {10}
     assert all(each["baseline_us"] > 0 and each["tuned_us"] > 0 for each in found["kernels"])

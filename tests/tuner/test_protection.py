@@ -8,8 +8,8 @@ import pytest
 
 from lowtune.capture.extent import Extent
 from lowtune.capture.protection import landlock, open_files
-from lowtune.cli.output import Terminal
 from lowtune.lowering.targets import find_target
+from lowtune.progress import Terminal
 from lowtune.session.collecting import collect
 from lowtune.startup.watched import watched
 from support.cli import NO_GPU

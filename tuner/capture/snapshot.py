@@ -54,6 +54,7 @@ class Snapshot:
             saved.launch["real"]["table"] = tabulate(launch.grid, launch, call.arguments, as_grid)
             pickles = self._pickles(saved)
         prefixes = sys.prefix + os.sep + "lib", sys.base_prefix + os.sep + "lib"
+        terms = terms_of(launch.kernel)
         manifest = store.Manifest(
             kernel=launch.kernel.__name__,
             source_hash=source_hash(launch.kernel),
@@ -70,8 +71,8 @@ class Snapshot:
             ],
             has_bytecode=any(b"_make_function" in each for each in pickles.values()),
             import_path=[str(Path(folder).resolve()) for folder in sys.path if not str(folder).startswith(prefixes)],
-            environment=compiler_environment(),
-            operators=terms.get("operators") if (terms := terms_of(launch.kernel)) else None,
+            environment=compiler_environment(is_inductors=terms is not None),
+            operators=terms.get("operators") if terms else None,
             **tuning,
         )
         # Without these, the capture still opens wherever the program's modules can be imported.

@@ -12,9 +12,10 @@ import typer
 
 from lowtune.capture.extent import Extent
 from lowtune.cli import flags
-from lowtune.cli.output import Terminal, print_json, warn
+from lowtune.cli.output import print_json
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.lowering.user_knob import KNOB_FILES, knob_files
+from lowtune.progress import Terminal, warn
 from lowtune.versions import require_torch_and_triton, require_triton
 
 if TYPE_CHECKING:

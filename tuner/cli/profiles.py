@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from lowtune.cli.output import warn
 from lowtune.files import unknown
 from lowtune.lowering.errors import InputError
 from lowtune.profiles.counters import nvidia
 from lowtune.profiles.counters.saved import read_counters
 from lowtune.profiles.counters.table import NOT_KNOWN, rows
 from lowtune.profiles.records import Counters, Roofline, Telemetry
+from lowtune.progress import warn
 
 # rocprofiler-compute collects about 2,000.
 MAX_OTHER_COUNTERS = 12

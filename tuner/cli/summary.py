@@ -7,13 +7,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lowtune.cli.output import print_json, print_rows, warn
+from lowtune.cli.output import print_json, print_rows
 from lowtune.cli.profiles import counter_rows, gpu_line, print_columns, work_line
 from lowtune.launch.settings import show
 from lowtune.launch.signature import first_shape
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.targets import find_target
 from lowtune.profiles.runs import LaunchResult
+from lowtune.progress import warn
 from lowtune.reports import wording
 
 # `lowtune replay` does without these.

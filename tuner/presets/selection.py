@@ -1,6 +1,7 @@
 """The entries that may apply to one kernel on the current GPU, and their binaries."""
 
 import contextlib
+import os
 import sys
 import threading
 from collections import defaultdict
@@ -24,12 +25,19 @@ from lowtune.lowering.lower import NotCached, lower, site_of
 from lowtune.lowering.site import LaunchFacts
 from lowtune.lowering.targets import Target
 from lowtune.lowering.triton_compat.compiling import Specialization
-from lowtune.lowering.triton_compat.environment import compiler_environment, compiler_versions
+from lowtune.lowering.triton_compat.environment import (
+    borrowed_environment,
+    can_compile_as,
+    compiler_environment,
+    compiler_versions,
+)
 from lowtune.lowering.triton_compat.functions import constexpr_names
-from lowtune.lowering.triton_compat.generated import free_constexprs
+from lowtune.lowering.triton_compat.generated import free_constexprs, terms_of
 from lowtune.presets.schema import Entry, Preset
 
-COMPILE_SECONDS = 900
+COMPILE_SECONDS, LINGER_SECONDS = 900, 30
+# An idle compile worker, by the process and the cache that it serves.
+_lingering: dict[tuple[int, str | None], Any] = {}
 RETUNE = "run `lowtune tune` on the program again, with the same --out"
 # Triton unloads a binary that nothing refers to, and a CUDA graph may replay it long after an undo.
 _kept: dict[tuple[int, str], Any] = {}
@@ -39,8 +47,8 @@ NO_ENTRY = "no entry matches its arguments"
 class PresetCompiler:
     """Like `lower`, but it admits a binary as a search would: a preset may be old, or written by hand."""
 
-    def __init__(self, device: int, authors: Sequence[Options]) -> None:
-        self._device, self._authors = device, authors
+    def __init__(self, device: int, authors: Sequence[Options], environment: Mapping[str, str]) -> None:
+        self._device, self._authors, self._environment = device, authors, environment
         # Every new size in a range would meet them again.
         self._failures: dict[str, tuple[type[LowtuneError], str]] = {}
 
@@ -49,7 +57,8 @@ class PresetCompiler:
     ) -> Any:
         if (key := repr(kernel)) not in self._failures:
             try:
-                compiled = _compile(kernel, target, knobs, facts)
+                with borrowed_environment(self._environment):
+                    compiled = _compile(kernel, target, knobs, facts)
                 if reason := refusal(compiled, site_of(compiled, kernel, target, facts), knobs, self._authors):
                     raise KnobRefused(reason)
                 return _kept.setdefault((self._device, compiled.hash), compiled)
@@ -72,15 +81,18 @@ def _compile_elsewhere(
 ) -> None:
     """Leaves the binary in Triton's cache. A program whose cache is warm never imports these modules."""
     from lowtune.capture.portable import job_pickles
-    from lowtune.workers.compiling import Job, build_job
+    from lowtune.workers.compiling import Job, build_and_linger
     from lowtune.workers.process import Failure, Worker
 
     job = Job(*job_pickles(kernel), target, dict(knobs), facts, compiler_environment(), [*map(str, sys.path)])
-    worker = Worker({}, build_job.__module__)
+    owner = os.getpid(), os.environ.get("TRITON_CACHE_DIR")
+    worker = _lingering.pop(owner, None) or Worker({}, build_and_linger.__module__)
     try:
-        outcome = worker.call(build_job, job, seconds=COMPILE_SECONDS)
+        outcome = worker.call(build_and_linger, job, LINGER_SECONDS, seconds=COMPILE_SECONDS)
     finally:
-        worker.stop()
+        # A compiled graph brings dozens of kernels in a row, and starting a worker takes longer than one of those.
+        if worker.is_busy or not terms_of(kernel.kernel) or _lingering.setdefault(owner, worker) is not worker:
+            worker.stop()
     # An ordinary error may be the worker's own, and is safe to meet again here.
     if isinstance(outcome, Failure) and outcome.kind != "error":
         raise (KnobRefused if outcome.kind == "refused" else LowtuneError)(outcome.message)
@@ -122,7 +134,7 @@ class Selection:
         """One serves all of an entry's launches, since it is made without the facts that vary among them."""
         assert self._gpu is not None
         if (key := (id(served.entry), repr(served.origin))) not in self._variants:
-            builder = PresetCompiler(self.device, served.origin.authors)
+            builder = PresetCompiler(self.device, served.origin.authors, served.entry.match.environment)
             self._variants[key] = Variant(call, self._gpu.target, builder)
         return self._variants[key]
 
@@ -168,7 +180,7 @@ def _provenance(stopped: Intercepted, entry: Entry) -> Provenance:
 def _refusal(launch: Launch, entry: Entry) -> str | None:
     if name := _foreign_name(launch, entry):
         return f"its preset sets {name}, which is not one of its constexprs"
-    if compiler_environment() != entry.match.environment:
+    if not can_compile_as(entry.match.environment):
         return f"it was tuned with other Triton variables set: {entry.match.environment or 'none'}"
     if custom_digests(entry.knobs) != entry.match.custom_knobs:
         return f"LOWTUNE_KNOBS lacks the code that it was tuned with: {', '.join(entry.match.custom_knobs)}"

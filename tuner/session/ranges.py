@@ -107,6 +107,11 @@ class Ranges:
             math.log((_speedup(below.option, [end]) or 0.5) / (_speedup(above.option, [end]) or 0.5)) for end in ends
         )
         part = min(1, max(0, lead / (lead - lag))) if lead > lag else 0.5
+        # A gain often sets in late, as a pipeline's does, so keep away from the side where it was a loss.
+        if below.option is None and 0 < _speedup(above.option, ends[:1]) < NO_SLOWER:
+            part = (1 + part) / 2
+        elif above.option is None and 0 < _speedup(below.option, ends[1:]) < NO_SLOWER:
+            part /= 2
         first, last = map(self._size, ends)
         return min(last - 1, max(first, int(max(1, first) ** (1 - part) * max(1, last) ** part)))
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import pickle
+import signal
 import sys
 import time
 from dataclasses import dataclass, replace
@@ -83,6 +84,15 @@ def build_job(job: Job) -> Binary:
     compiled, site = _lowered(job)
     resources = find_resources(compiled, job.target, with_instructions=False)
     return Binary(resources, math.nan, *_judged(compiled, site, job), cache_folder(compiled))
+
+
+def build_and_linger(job: Job, seconds: int) -> Binary:
+    """The worker ends by itself if it gets no further job for this long."""
+    signal.alarm(0)
+    try:
+        return build_job(job)
+    finally:
+        signal.alarm(seconds)
 
 
 def fill_cache(jobs: list[Job]) -> None:
