@@ -21,7 +21,7 @@ from lowtune.lowering.ir.layouts import expanded, layout_field
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import Op
 from lowtune.lowering.knob import AUTO, KnobValue
-from lowtune.lowering.knobs import OPTIONS
+from lowtune.lowering.knobs import KNOBS, OPTIONS
 from lowtune.lowering.lower import lower, site_of
 from lowtune.lowering.resources import find_resources
 from lowtune.lowering.site import Site
@@ -114,7 +114,8 @@ def refusal(compiled: Any, site: Site, knobs: Mapping[str, KnobValue], authors: 
     hazard = thread_hazard(site, ttgir)
     if hazard and is_steered:
         # A rewrite can hide a proof, as when programs become iterations.
-        hazard = thread_hazard(site.at(stock_ttir(site.kernel, site.target)), ttgir)
+        is_reshaped = any(knob.reshapes_tiles and knobs.get(name, AUTO) != AUTO for name, knob in KNOBS.items())
+        hazard = thread_hazard(site.at(stock_ttir(site.kernel, site.target)), ttgir, is_reshaped)
     if not (hazard or any(vars(risks).values())):
         return None
     reasons = []

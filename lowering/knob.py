@@ -13,6 +13,8 @@ from lowtune.lowering.targets import Target
 
 AUTO = "auto"
 KnobValue = int | str
+# For `Knob.withheld`.
+NOT_RUN_ON_A_GPU = "it has not been run on a GPU yet"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Knob(ABC):
     needs_sizes: ClassVar[bool] = False
     # It changes which thread holds an element, or the barriers between threads.
     moves_elements: ClassVar[bool] = False
+    # It gives tiles more axes, so a reduction may no longer be a barrier, nor a scalar's store one thread's.
+    reshapes_tiles: ClassVar[bool] = False
 
     def lacking(self, target: Target) -> str | None:
         """Why the target has no such knob, whatever the kernel."""

@@ -54,9 +54,21 @@ class Blocks(NamedTuple):
     grid: Grid | None
 
 
+class Groups(NamedTuple):
+    """Runs of programs along axis 0, each of which is launched as one. `Blocks` then share out the groups."""
+
+    size: int
+    # Along axis 0. None where each launch passes their number, as an argument after the descriptors.
+    programs: int | None
+
+    def grid(self, own: Grid) -> Grid:
+        return -(-own[0] // self.size), own[1], own[2]
+
+
 class LaunchPlan(NamedTuple):
     descriptors: Descriptors | None = None
     blocks: Blocks | None = None
+    groups: Groups | None = None
 
 
 @dataclass(slots=True)
@@ -81,7 +93,8 @@ class Planner:
     """Carries out a plan, for whoever launches its binary."""
 
     def __init__(self, stored: Sequence[Any]) -> None:
-        descriptors, blocks = stored
+        descriptors, blocks, groups = stored
+        self._groups = Groups(*groups) if groups else None
         self._descriptors = Descriptors(*(descriptors or ((), (), (), ())))
         self._each = [Descriptor(*each) for each in self._descriptors.each]
         self._blocks = Blocks(blocks[0], blocks[1] and tuple(blocks[1])) if blocks else None
@@ -90,15 +103,21 @@ class Planner:
     @property
     def added_types(self) -> list[str]:
         """Of the arguments that follow the kernel's own."""
-        return [each.kind for each in self._each] + ["i32"] * 3 * bool(self._blocks and not self._blocks.grid)
+        sizes = bool(self._groups and not self._groups.programs) + 3 * bool(self._blocks and not self._blocks.grid)
+        return [each.kind for each in self._each] + ["i32"] * sizes
 
     def __call__(self, grid: Grid, arguments: Sequence[Any]) -> tuple[Grid, Sequence[Filled | int]] | None:
         """The grid to launch and the arguments to add. None for a launch that the binary's proofs do not cover.
 
         `grid` and `arguments` are the kernel's own. Pointers are tensors or numbers.
         """
-        if (filled := self._filled(grid, arguments) if self._each else ()) is None:
+        filled: Sequence[Filled | int] | None = self._filled(grid, arguments) if self._each else ()
+        if filled is None:
             return None
+        if groups := self._groups:
+            if grid[0] != (groups.programs or grid[0]) or grid[0] >= MOST_PROGRAMS:
+                return None
+            filled, grid = filled if groups.programs else [*filled, grid[0]], groups.grid(grid)
         if self._blocks is None:
             return grid, filled
         if self._blocks.grid:

@@ -133,6 +133,8 @@ def _offer(knob: Knob, site: Site, hazard: str | None) -> Sequence[KnobValue]:
     if reason := knob.lacking(site.target) or knob.unsupported():
         raise KnobRefused(reason)
     values = knob.offer(site)
+    if knob.reshapes_tiles:
+        hazard = hazard or thread_hazard(site, is_reshaped=True)
     if knob.moves_elements and hazard:
         raise KnobRefused(hazard)
     return values

@@ -20,6 +20,8 @@ class Phase(enum.IntEnum):
     SPLITTING = enum.auto()
     FOLDING = enum.auto()
     PROGRAM_IDS = enum.auto()
+    # Program ids become tiles.
+    PROGRAM_FUSION = enum.auto()
     # The body becomes a loop over programs, and has no ids of its own after that.
     PERSISTENCE = enum.auto()
 

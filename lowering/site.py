@@ -53,7 +53,7 @@ class Site:
     def argument_names(self) -> dict[Value, str]:
         """The Python argument behind each of the kernel's IR arguments."""
         leaves = [leaf for name, kind in self.signature.items() for leaf in _leaves(name, kind)]
-        # `tma` adds descriptors, which go by the names of their pointers. `persistent` adds the grid after those.
+        # `tma` adds descriptors, which go by the names of their pointers. The grid's sizes may follow those.
         values = [value for value in self.module.kernel.parameters if value.hint("tt.grid_axis") is None]
         added = {value: pointer for value in values if (pointer := value.hint("tt.describes")) is not None}
         values = values[: min((value.index for value in added), default=len(values))]

@@ -173,10 +173,10 @@ def epilogue_hazard(site: Site, store: Access) -> str | None:
 def is_ordered(site: Site) -> bool:
     """Whether the author may have put a load after a signal, which can come from another kernel too."""
     root = site.module.root
-    return any(op.is_volatile or op.name.endswith(".barrier") for op in root.walk()) or _listens(root)
+    return any(op.is_volatile or op.name.endswith(".barrier") for op in root.walk()) or listens(root)
 
 
-def _listens(root: Op) -> bool:
+def listens(root: Op) -> bool:
     """Whether an atomic's result is used."""
     return any(result.users for op in root.find(*ATOMICS) for result in op.results)
 
@@ -196,7 +196,7 @@ def descriptor_hazard(site: Site, access: Access) -> str | None:
     if shares_written_storage(site, access):
         return f"the kernel {'touches its storage elsewhere' if access.writes else 'writes its storage'} too"
     has_effects = has_impure_code(site) or site.module.find("tt.call")
-    signals = _listens(site.module.kernel) or (access.writes and site.module.find(*ATOMICS))
+    signals = listens(site.module.kernel) or (access.writes and site.module.find(*ATOMICS))
     if has_effects or signals or programs_wait(site) or site.options.get("launch_pdl"):
         return "the kernel may synchronise with other programs"
     loops = [loop for loop in site.module.find("scf.for", "scf.while") if access.op.is_inside(loop)]

@@ -1,4 +1,4 @@
-"""What it takes for one block to run several of a kernel's programs, one after another."""
+"""What it takes for one block to run several of a kernel's programs."""
 
 from lowtune.lowering.analysis.accesses import find_accesses, may_overlap
 from lowtune.lowering.analysis.dataflow import SIGNALS, inner_loops
@@ -14,7 +14,7 @@ PURE = (
 )
 
 
-def looping_hazard(site: Site) -> str | None:
+def sharing_hazard(site: Site) -> str | None:
     """Why each program needs a block of its own."""
     module, options = site.module, site.options
     if hazard := reordering_hazard(site):
@@ -27,6 +27,14 @@ def looping_hazard(site: Site) -> str | None:
         return "a print, or inline code with side effects, may tell blocks apart"
     if any(not op.is_inside(module.kernel) for op in module.find(*GRID_READS)):
         return "a `noinline` callee reads the grid"
+    return None
+
+
+def looping_hazard(site: Site) -> str | None:
+    """Why a block cannot run programs in a loop."""
+    module = site.module
+    if hazard := sharing_hazard(site):
+        return hazard
     if any(op.name == "label" for op in module.kernel.body.ops):
         return "the kernel returns early"
     if not {*module.find("tt.make_tensor_descriptor")} <= {*common_ops(site)}:

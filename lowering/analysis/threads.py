@@ -27,8 +27,11 @@ _THREAD_AWARE = re.compile(
 _THROUGH_POINTERS = ("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas", "tt.atomic_load", "tt.atomic_store")
 
 
-def thread_hazard(site: Site, ttgir: Module | None = None) -> str | None:
-    """Why threads may depend on each other. Some reasons show only in a binary's layouts, which `ttgir` gives."""
+def thread_hazard(site: Site, ttgir: Module | None = None, is_reshaped: bool = False) -> str | None:
+    """Why threads may depend on each other. Some reasons show only in a binary's layouts, which `ttgir` gives.
+
+    `is_reshaped` is for a binary whose tiles, and even scalars, have more axes than the site's.
+    """
     if any(_THREAD_AWARE.search(op.text) for op in site.module.find("tt.elementwise_inline_asm")):
         return "inline assembly tells threads apart"
     if any(map(_keeps_first_or_last, site.module.find("tt.reduce"))):
@@ -36,13 +39,13 @@ def thread_hazard(site: Site, ttgir: Module | None = None) -> str | None:
     if misjudged_divisions(site):
         return "it divides integers that may be negative, which Triton gets wrong where a thread holds several"
     collisions = Collisions(site)
-    for first, second in _unordered_pairs(site):
+    for first, second in _unordered_pairs(site, is_reshaped):
         is_shared = (first.writes or second.writes) and may_overlap(site, first, second)
-        if is_shared and _may_race(first, second, site, collisions, ttgir):
+        if is_shared and _may_race(first, second, site, collisions, ttgir, is_reshaped):
             written = (first if first.writes else second).label
             verb = "overwrite" if first.writes and second.writes else "read"
             return f"one thread may {verb} what another writes to {written}, with no barrier between"
-        if _may_announce(second, first, site):
+        if _may_announce(second, first, site, is_reshaped):
             return f"an atomic on {second.label} may announce another thread's access to {first.label}, with no barrier"
     return None
 
@@ -58,9 +61,9 @@ def _keeps_first_or_last(reduction: Op) -> bool:
     return is_returned or any(pair in chosen and pair not in compared for pair in pairs)
 
 
-def _unordered_pairs(site: Site) -> Iterator[tuple[Access, Access]]:
+def _unordered_pairs(site: Site, is_reshaped: bool) -> Iterator[tuple[Access, Access]]:
     # In a kernel of flat tiles, each is dealt out over all warps. Otherwise a warp may have a whole tile to itself.
-    is_flat = all(len(tile.shape) == 1 for op in site.module.kernel.walk() for tile in op.tiles)
+    is_flat = not is_reshaped and all(len(tile.shape) == 1 for op in site.module.kernel.walk() for tile in op.tiles)
 
     def is_explicit(op: Op) -> bool:
         return op.name in ("gpu.barrier", "ttg.barrier")
@@ -78,7 +81,9 @@ def _unordered_pairs(site: Site) -> Iterator[tuple[Access, Access]]:
             yield access, access
 
 
-def _may_race(first: Access, second: Access, site: Site, collisions: Collisions, ttgir: Module | None) -> bool:
+def _may_race(
+    first: Access, second: Access, site: Site, collisions: Collisions, ttgir: Module | None, is_reshaped: bool
+) -> bool:
     names = {first.op.name, second.op.name}
     if all("descriptor" in name for name in names) or _commute(first.op, second.op):
         return False
@@ -93,7 +98,7 @@ def _may_race(first: Access, second: Access, site: Site, collisions: Collisions,
     load = next((each for each in (first, second) if not each.writes), None)
     # Several threads load each element of a small tile, and only one of them stores it.
     is_small = math.prod(first.shape) < (site.options["num_warps"] if ttgir else 1) * site.target.warp_size
-    layouts_differ = ttgir is not None and not _share_a_layout(first, site.at(ttgir))
+    layouts_differ = ttgir is not None and not _share_a_layout(first, site.at(ttgir), is_reshaped)
     if load is first and load.op.result in ancestors(second.op.operands[1:2], _at_same_position):
         # Triton loads a small tile again for each layout that uses it.
         return is_small and (layouts_differ or not _is_only_stored(load, site))
@@ -131,17 +136,21 @@ def _is_only_stored(load: Access, site: Site) -> bool:
     return True
 
 
-def _share_a_layout(access: Access, staged: Site) -> bool:
+def _share_a_layout(access: Access, staged: Site, is_reshaped: bool) -> bool:
     """Whether all tiles of its shape that go to its storage give each position to the same thread."""
     others = (each for each in find_accesses(staged) if may_overlap(staged, access, each))
-    tiles = (tile for each in others for tile in each.op.tiles[:1] if tile.shape == access.shape)
-    return len({expanded(staged.module, tile.layout or "") for tile in tiles}) <= 1
+    tiles = (tile for each in others for tile in each.op.tiles[:1] if is_reshaped or tile.shape == access.shape)
+    return len({(tile.shape, expanded(staged.module, tile.layout or "")) for tile in tiles}) <= 1
 
 
-def _may_announce(atomic: Access, access: Access, site: Site) -> bool:
+def _may_announce(atomic: Access, access: Access, site: Site, is_reshaped: bool) -> bool:
     """One thread runs a flag's atomic, and its fence covers only that thread's own accesses."""
-    if atomic.op.name not in ATOMICS or access.op is atomic.op or not (access.shape and may_signal(atomic)):
+    if (
+        atomic.op.name not in ATOMICS
+        or access.op is atomic.op
+        or not ((access.shape or is_reshaped) and may_signal(atomic))
+    ):
         return False
-    if access.op.name in ATOMICS and access.shape == atomic.shape:
+    if access.op.name in ATOMICS and access.shape == atomic.shape != ():
         return False
     return any(each.writes and may_overlap(site, access, each) for each in find_accesses(site))

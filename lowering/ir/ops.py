@@ -187,6 +187,11 @@ class Op:
         return self.template.split()[1].rstrip(",") if self.name == "arith.cmpi" else ""
 
     @property
+    def labels(self) -> list[str]:
+        """The blocks that a branch goes to, or the one that a label starts."""
+        return re.findall(r"\^\w+", self.template.partition("//")[0])
+
+    @property
     def is_volatile(self) -> bool:
         return self.word("isVolatile") == "true"
 
@@ -226,6 +231,15 @@ class Op:
 
     def replace_operand(self, old: Value, new: Value) -> None:
         self.rewrite(self.template, [new if each is old else each for each in self.slots])
+
+    def rename(self, name: str) -> None:
+        """Of its results."""
+        if count := len(self.results):
+            self.head = f"{name}:{count} = " if count > 1 else f"{name} = "
+        for result in self.results:
+            result.name = f"{name}#{result.index}" if count > 1 else name
+            for op in (self, *result.users):
+                op._text = None
 
     def move_before(self, other: Op) -> None:
         assert other.container is not None

@@ -37,7 +37,7 @@ class TensorType:
 
     def __str__(self) -> str:
         layout = f", {self.layout}" if self.layout else ""
-        return f"tensor<{'x'.join(map(str, self.shape))}x{self.element}{layout}>"
+        return f"tensor<{'x'.join(map(str, self.shape))}x{self.element}{layout}>" if self.shape else self.element
 
 
 def tensor_types(text: str) -> list[TensorType]:

@@ -23,6 +23,7 @@ from lowtune.lowering.knobs.options import (
     WavesPerEu,
 )
 from lowtune.lowering.knobs.persistent import Persistent
+from lowtune.lowering.knobs.program_fusion import ProgramFusion
 from lowtune.lowering.knobs.program_order import ProgramOrder
 from lowtune.lowering.knobs.reduction_merge import ReductionMerge
 from lowtune.lowering.knobs.schedule_hint import ScheduleHint
@@ -41,6 +42,7 @@ KNOBS: dict[str, Knob] = {
         AtomicPairs(),
         ReductionMerge(),
         Tma(),
+        ProgramFusion(),
         NumWarps(),
         ProgramOrder(),
         Persistent(),

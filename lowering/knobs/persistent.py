@@ -56,7 +56,8 @@ class Persistent(Knob):
         return [count for count in likeliest if count * site.target.units < programs] or [1]
 
     def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
-        blocks = Blocks(int(value) * site.target.units, site.facts.grid)
+        grid, groups = site.facts.grid, pipeline.plan.groups
+        blocks = Blocks(int(value) * site.target.units, groups.grid(grid) if groups and grid else grid)
         if blocks.grid and blocks.number >= math.prod(blocks.grid):
             raise KnobRefused(f"the grid has no more programs than {blocks.number} blocks")
 

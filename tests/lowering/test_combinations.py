@@ -30,7 +30,7 @@ def test_any_combination_gives_a_binary_or_a_refusal(arch):
 
 @pytest.mark.gpu
 def test_combinations_agree_with_float64():
-    combinations = (draw(seed, current_gpu().arch) for seed in range(22 * len(CASES) * len(SHAPES)))
+    combinations = (draw(seed, current_gpu().arch) for seed in range(26 * len(CASES) * len(SHAPES)))
     counts, faults = Counter(), []
     workers = min(MOST_WORKERS, len(os.sched_getaffinity(0)))
     for combination, outcome in outcomes(run_it, combinations, workers, seconds=90):

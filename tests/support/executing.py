@@ -12,6 +12,7 @@ from lowtune.lowering.ir.types import bit_width, pointee
 from support.parameters import bound, planned
 
 TYPES = {"i1": torch.bool, "f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+TYPES |= {"f64": torch.float64, "f8E5M2": torch.float8_e5m2}
 TYPES |= {f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)}
 RELATIONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
 RELATIONS |= {"eq": np.equal, "ne": np.not_equal}
@@ -21,19 +22,30 @@ ELEMENTWISE = {
     **dict.fromkeys(["muli", "mulf"], np.multiply),
     **dict.fromkeys(["minsi", "minnumf"], np.fmin),
     **dict.fromkeys(["maxsi", "maxnumf"], np.fmax),
-    **dict.fromkeys(["remsi", "remui"], np.fmod),
-    **dict.fromkeys(["divsi", "divui"], lambda a, b: (a - np.fmod(a, b)) // b),
-    **dict.fromkeys(["extsi", "trunci", "extf", "truncf", "sitofp"], lambda a: a),
-    **{"andi": np.bitwise_and, "ori": np.bitwise_or, "xori": np.bitwise_xor, "divf": np.divide},
+    **dict.fromkeys(["extsi", "trunci", "extf", "truncf", "sitofp", "fptosi", "fp_to_fp"], lambda a: a),
+    **dict.fromkeys(["extui", "uitofp"], lambda a: unsigned(a)),
+    **dict.fromkeys(["divf", "precise_divf"], np.divide),
+    **dict.fromkeys(["sqrt", "precise_sqrt"], np.sqrt),
+    **dict.fromkeys(["absf", "absi"], np.abs),
+    "remsi": lambda a, b: np.fmod(a, nonzero(b)),
+    "divsi": lambda a, b: (a - np.fmod(a, nonzero(b))) // b,
+    "remui": lambda a, b: unsigned(a) % unsigned(nonzero(b)),
+    "divui": lambda a, b: unsigned(a) // unsigned(nonzero(b)),
+    "shrui": lambda a, b: unsigned(a) >> unsigned(b),
+    "mulhiui": lambda a, b: unsigned(a).astype(np.uint64) * unsigned(b) >> np.uint64(32),
+    **{"shli": np.left_shift, "shrsi": np.right_shift, "negf": np.negative, "fma": lambda a, b, c: a * b + c},
+    **{"log": np.log, "log2": np.log2, "rsqrt": lambda a: 1 / np.sqrt(a), "tanh": np.tanh, "clampf": np.clip},
+    **{"andi": np.bitwise_and, "ori": np.bitwise_or, "xori": np.bitwise_xor},
     **{"select": np.where, "exp": np.exp, "exp2": np.exp2},
 }
 
 
 def executed(binary, launch, arch="sm90"):
-    """The bytes of the launch's storages afterwards. The launch's own tensors stay as they are."""
+    """The bytes of the launch's storages afterwards, or before with no binary. Its own tensors stay as they are."""
     call = launch.resolve({})
     machine = Machine(tensors(call.arguments).values())
-    machine.launch(binary, call, *bound(binary, call, arch))
+    if binary is not None:
+        machine.launch(binary, call, *bound(binary, call, arch))
     return np.concatenate([*machine.storages.values()])
 
 
@@ -58,11 +70,17 @@ class Machine:
 
     def region(self, region, arguments):
         self.values |= zip(region.arguments, arguments, strict=False)
+        target = None
         for op in region.ops:
+            if target:
+                target = None if op.name == "label" and op.labels == [target] else target
+                continue
             inputs = [self.values[operand] for operand in op.operands]
             if op.name.endswith(("yield", "return")):
                 return inputs
-            if op.name != "label":
+            if op.name.startswith("cf."):
+                target = op.labels[bool(inputs) and not inputs[0]]
+            elif op.name != "label":
                 results = self.step(op, *inputs)
                 self.values |= zip(op.results, results if isinstance(results, list) else [results], strict=False)
         return []
@@ -80,17 +98,37 @@ class Machine:
                 return np.broadcast_to(inputs[0], shape)
             case "expand_dims" | "reshape":
                 return np.reshape(inputs[0], shape)
+            case "unsplat":
+                return np.reshape(inputs[0], ())
+            case "join":
+                return np.stack(inputs, -1)
+            case "split":
+                return [inputs[0][..., 0], inputs[0][..., 1]]
+            case "gather":
+                assert (inputs[1] >= 0).all(), "a gather is out of bounds"
+                return np.take_along_axis(*inputs, op.axis)
+            case "bitcast":
+                return inputs[0] if "ptr" in op.types else _bitcast(inputs[0], op)
             case "trans":
                 return np.transpose(inputs[0], [*map(int, re.findall(r"array<i32: (.*?)>", op.text)[0].split(","))])
             case "addptr":
                 return inputs[0] + np.int64(inputs[1]) * (bit_width(pointee(op.types)) // 8)
             case "cmpi" | "cmpf":
-                return RELATIONS[op.text.split()[3][-3:-1]](*inputs)
+                relation = op.text.split()[3].rstrip(",")
+                is_unsigned = name == "cmpi" and relation[0] == "u"
+                return RELATIONS[relation[-2:]](*map(unsigned, inputs) if is_unsigned else inputs)
             case "dot":
                 return inputs[0].astype(inputs[2].dtype) @ inputs[1].astype(inputs[2].dtype) + inputs[2]
             case "reduce":
-                slices = zip(*(np.moveaxis(each, op.axis, 0) for each in inputs), strict=True)
-                return [*functools.reduce(lambda a, b: self.region(op.regions[0], [*a, *b]), slices)]
+                parts = [np.moveaxis(each, op.axis, 0) for each in inputs]
+                while len(parts[0]) > 1:
+                    parts = self.region(op.regions[0], [each[side::2] for side in (0, 1) for each in parts])
+                return [each[0] for each in parts]
+            case "scan":
+                way = -1 if op.word("reverse") == "true" else 1
+                slices = zip(*(np.moveaxis(each, op.axis, 0)[::way] for each in inputs), strict=True)
+                steps = itertools.accumulate(slices, lambda a, b: self.region(op.regions[0], [*a, *b]))
+                return [np.stack(each[::way], op.axis) for each in zip(*steps, strict=True)]
             case "for":
                 carried = [*inputs[3:]]
                 for counter in range(*inputs[:3]):
@@ -102,15 +140,33 @@ class Machine:
                 return self.load(pointee(op.types), *inputs)
             case "store":
                 return self.store(pointee(op.types), *inputs)
+            case "atomic_rmw":
+                return self.update(op.kind, pointee(op.types), *inputs)
             case "descriptor_load":
                 return self.load(kind, *_box(inputs[0], inputs[1:], shape, kind))
             case "descriptor_store":
                 addresses, inside = _box(inputs[0], inputs[1:-1], shape, kind)
                 return self.store(kind, addresses, inputs[-1], inside)
-            case "intr.assume":
-                assert inputs[0], "an assumption fails"
+            case "intr.assume" | "assert":
+                assert np.all(inputs[0]), f"{op.name} fails"
                 return []
+            case "barrier":
+                return []
+            case "extern_elementwise":
+                name = re.search(r'symbol = "__(?:nv|ocml)_([a-z0-9]+?)(?:f|_f\d+)?"', op.text)[1]
         return rounded(ELEMENTWISE[name](*inputs), kind)
+
+    def update(self, how, kind, addresses, values, mask=True):
+        combine = {"max": np.maximum, "umin": lambda a, b: np.minimum(unsigned(a), unsigned(b))}
+        combine |= {"add": np.add, "fadd": np.add}
+        addresses, values, mask = (np.ravel(each) for each in np.broadcast_arrays(addresses, values, mask))
+        addresses, values = addresses[mask], values[mask]
+        while len(addresses):
+            own, firsts = np.unique(addresses, return_index=True)
+            self.store(kind, own, rounded(combine[how](self.load(kind, own), values[firsts]), kind))
+            addresses, values = np.delete(addresses, firsts), np.delete(values, firsts)
+        # No kernel here uses the old values.
+        return []
 
     def load(self, kind, addresses, mask=True, other=0):
         mask, loaded = np.broadcast_to(mask, np.shape(addresses)), rounded(np.zeros(np.shape(addresses)) + other, kind)
@@ -129,6 +185,21 @@ class Machine:
         """Out of bounds, indexing by them raises."""
         start = max(each for each in self.storages if each <= addresses.min())
         return self.storages[start], (addresses - start)[:, None] + np.arange(bit_width(kind) // 8)
+
+
+def unsigned(value):
+    value = np.asarray(value)
+    return value if value.dtype == bool else value.astype(f"uint{8 * value.itemsize}")
+
+
+def nonzero(divisor):
+    assert np.all(divisor), "a division by zero"
+    return divisor
+
+
+def _bitcast(value, op):
+    before, after = re.findall(r"(?:\b|x)(b?f\d\w*|i\d+)\b", op.types)
+    return _to_numpy(torch.tensor(np.array(value)).to(TYPES[before]).view(TYPES[after]))
 
 
 def rounded(value, kind):

@@ -39,7 +39,9 @@ from lowtune.presets.store import read_presets
 from lowtune.session.tuning import tune
 from support.cli import PROGRAMS, lowtune_json
 from support.cli import lowtune as command
+from support.compiling import ARCHES
 from support.recording import RecordingDriver
+from support.reshaping import assert_same_bytes, shapes
 from support.scripted import request, script_device
 from support.stand_ins import inductor
 
@@ -163,6 +165,14 @@ def test_a_users_kernel_is_reached_when_its_arguments_are_unpacked(compiling):
     stopped = next(each for each in launches_of(filled, torch.ones(300)) if each.launched.kernel.__name__ == "fill")
     call = stopped.launch().resolve(stopped.picks())
     assert (call.grid, call.arguments["BLOCK"], free_constexprs(call.kernel)) == ((3, 1, 1), 128, {})
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+def test_programs_fuse_with_their_assertions_and_tiles_of_two_axes(compiling, arch):
+    table, rows = torch.randn(9, 48), torch.randint(9, [1003])
+    (stopped,) = launches_of(lambda table, rows: table[rows].softmax(1), table, rows, dynamic=False)
+    binary = assert_same_bytes(stopped.launch(), arch, program_fusion=4)
+    assert {len(shape) for shape in shapes(binary, "tt.store")} == {3} and shapes(binary, "tt.assert")
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,66 @@
+"""Makes TTIR operations on scalars or tiles, whose types follow from their operands'."""
+
+from dataclasses import replace
+
+from lowtune.lowering.ir.builder import Builder
+from lowtune.lowering.ir.ops import SLOT, Value, new_op
+from lowtune.lowering.ir.signatures import type_of
+from lowtune.lowering.ir.types import Shape, TensorType
+
+
+class TileBuilder(Builder):
+    def number(self, kind: TensorType, number: float) -> Value:
+        """A constant of that type."""
+        literal = str(int(number)) if kind.element[0] == "i" else f"{number:.9e}"
+        scalar = self._value(f"arith.constant {literal} : {kind.element}")
+        return self.stretched(scalar, kind.shape)
+
+    def range(self, length: int) -> Value:
+        return self._value(f"tt.make_range {{end = {length} : i32, start = 0 : i32}} : tensor<{length}xi32>")
+
+    def apply(self, name: str, first: Value, *others: Value | float) -> Value:
+        """An operation whose operands and result have one type, such as `arith.addi`."""
+        kind = type_of(first)
+        operands = [first, *(each if isinstance(each, Value) else self.number(kind, each) for each in others)]
+        return self._value(f"{name} {', '.join('$' * len(operands))} : {kind}", *operands)
+
+    def compare(self, predicate: str, left: Value, right: Value | float) -> Value:
+        kind = type_of(left)
+        right = right if isinstance(right, Value) else self.number(kind, right)
+        return self._value(f"arith.cmp{'i' if kind.element[0] == 'i' else 'f'} {predicate}, $, $ : {kind}", left, right)
+
+    def negated(self, mask: Value) -> Value:
+        return self.apply("arith.xori", mask, 1)
+
+    def select(self, condition: Value, chosen: Value, other: Value | float) -> Value:
+        kind, mask = type_of(chosen), type_of(condition)
+        other = other if isinstance(other, Value) else self.number(kind, other)
+        return self._value(f"arith.select $, $, $ : {f'{mask}, ' * bool(mask.shape)}{kind}", condition, chosen, other)
+
+    def expanded(self, tile: Value, axis: int) -> Value:
+        """With a new axis of length 1."""
+        kind = type_of(tile)
+        after = replace(kind, shape=(*kind.shape[:axis], 1, *kind.shape[axis:]))
+        return self._value(f"tt.expand_dims $ {{axis = {axis} : i32}} : {kind} -> {after}", tile)
+
+    def stretched(self, value: Value, shape: Shape) -> Value:
+        """A scalar, or a tile with as many axes, repeated to fill the shape."""
+        if (kind := type_of(value)).shape == shape:
+            return value
+        name = "tt.broadcast" if kind.shape else "tt.splat"
+        return self._value(f"{name} $ : {kind} -> {replace(kind, shape=shape)}", value)
+
+    def reshaped(self, tile: Value, shape: Shape) -> Value:
+        kind = type_of(tile)
+        return tile if kind.shape == shape else self.reshape(tile, kind, replace(kind, shape=shape))
+
+    def maximum(self, row: Value) -> Value:
+        """Of a tile of signed integers with one axis."""
+        kind, reduction = type_of(row), self._op("tt.reduce", [])
+        body = self._region(reduction, 2, f"}}) : ({kind}) -> {kind.element}{self._location}")
+        reduction.rewrite(f'"tt.reduce"({SLOT}) <{{axis = 0 : i32}}> ({{', [row])
+        label = self._placed(new_op("label", reduction.facts), body, 0)
+        label.rewrite(f"^bb0({SLOT}: {kind.element}, {SLOT}: {kind.element}):", body.arguments)
+        larger = self._op(f"arith.maxsi $, $ : {kind.element}", body.arguments, 1, body)
+        self._op(f"tt.reduce.return $ : {kind.element}", larger.results, 0, body)
+        return reduction.result

@@ -1,0 +1,261 @@
+"""Runs neighbouring programs as one. Whatever differs between them gains a first axis, with a place for each.
+
+id = program_id(0)                          ->    id = program_id(0) * 16 + arange(16)          [16]
+x = load(X + id * 128 + arange(128))              live = id < programs                          [16]
+w = load(W + arange(128))                         x = load(X + id * 128 + arange(128), live)    [16, 128]
+if flag(id):                                      w = load(W + arange(128))                     [128]
+    store(Y + id, sum(x * w))                     store(Y + id, sum(x * w, 1), live & flag(id))
+
+A branch that programs take differently becomes a mask, and a loop runs as long as its longest program needs. A program
+that is masked off touches no memory, fails no assertion, and divides only by 1.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lowtune.lowering.analysis.divergence import ACCESSES, Divergence, may_divide_by_zero
+from lowtune.lowering.analysis.hazards import listens
+from lowtune.lowering.analysis.programs import sharing_hazard
+from lowtune.lowering.analysis.prover import Prover
+from lowtune.lowering.analysis.signs import misjudged_divisions, signed_divisions
+from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.ir.module import Module
+from lowtune.lowering.ir.ops import ForOp, IfOp, Op, Value
+from lowtune.lowering.ir.signatures import mask_of, retype, set_mask, set_result_types, shift_axes, type_of
+from lowtune.lowering.ir.tile_builder import TileBuilder
+from lowtune.lowering.ir.types import Shape, TensorType
+from lowtune.lowering.knob import NOT_RUN_ON_A_GPU, Knob, KnobValue
+from lowtune.lowering.launch_plan import MOST_PROGRAMS, Groups
+from lowtune.lowering.pipeline import Phase, Pipeline
+from lowtune.lowering.site import Site
+from lowtune.lowering.targets import Target
+
+# Elements of a fused tile: the most that are searched, and the most that compile in a reasonable time.
+LARGEST_OFFERED, LARGEST_TILE = 2**14, 2**17
+
+
+class ProgramFusion(Knob):
+    """Neighbouring programs along axis 0 that run as one, on tiles with one more axis.
+
+    It gives work to programs that have too little, even where the host fixes the grid. What they all compute or load
+    alike is done once.
+    """
+
+    name = "program_fusion"
+    accepted = range(2, 65)
+    phase = Phase.PROGRAM_FUSION
+    moves_elements = reshapes_tiles = True
+
+    def withheld(self, value: KnobValue, target: Target) -> str | None:
+        return NOT_RUN_ON_A_GPU
+
+    def offer(self, site: Site) -> Sequence[KnobValue]:
+        programs = site.facts.grid[0] if site.facts.grid else MOST_PROGRAMS - 1
+        if not 1 < programs < MOST_PROGRAMS:
+            raise KnobRefused("it needs several programs along axis 0, and under 2^30")
+        if hazard := sharing_hazard(site):
+            raise KnobRefused(hazard)
+        if listens(site.module.kernel) or any(op.is_volatile for op in site.module.find("tt.load")):
+            raise KnobRefused("an atomic's result or a volatile load may be a signal from another program")
+        if (divergence := Divergence(site)).obstacle:
+            raise KnobRefused(divergence.obstacle)
+        if 2 * (size := _largest_tile(divergence)) > LARGEST_TILE:
+            raise KnobRefused(f"each program already has a tile of {size} elements")
+        if not divergence.own_ops.isdisjoint(signed_divisions(site)):
+            _fuse(site.at(Module(str(site.module))), Groups(64, None))
+        return [count for count in (8, 16, 4, 32, 2, 64) if count <= min(programs, LARGEST_OFFERED // size)] or [2]
+
+    def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
+        groups = Groups(int(value), site.facts.grid and site.facts.grid[0])
+        if (size := _largest_tile(Divergence(site)) * groups.size) > LARGEST_TILE:
+            raise KnobRefused(f"a tile would have {size} elements")
+        pipeline.plan = pipeline.plan._replace(groups=groups)
+        pipeline.add(self.phase, lambda module: _fuse(site.at(module), groups))
+
+
+def _largest_tile(divergence: Divergence) -> int:
+    return max((math.prod(tile.shape) for op in divergence.own_ops for tile in op.tiles), default=1)
+
+
+def _fuse(site: Site, groups: Groups) -> None:
+    _Fusion(site, groups).run()
+    if misjudged_divisions(site):
+        raise KnobRefused("it divides ids that may be negative, which Triton gets wrong where a thread holds several")
+
+
+class _Fusion:
+    """Edits operations in place, in order. `live` masks the programs that run one; None stands for all."""
+
+    def __init__(self, site: Site, groups: Groups) -> None:
+        self._module, self._groups, self._divergence = site.module, groups, Divergence(site)
+        self._length = 1 << (groups.size - 1).bit_length()
+        # The values that have the new axis.
+        self._fused = set(self._divergence.values)
+        self._spans = self._equal_spans(site)
+
+    def run(self) -> None:
+        kernel, (size, programs) = self._module.kernel, self._groups
+        ops, counts = list(kernel.body.ops), [op for op in kernel.find("tt.get_num_programs") if op.axis == 0]
+        build = TileBuilder(self._module, ops[0], like=kernel)
+        count = build.constant(programs) if programs else build.parameter("i32", grid_axis=0)
+        first, places = build.arith("muli", build.program_id(0), size), build.range(self._length)
+        self._ids = build.apply("arith.addi", build.stretched(first, (self._length,)), places)
+        self._fused.add(self._ids)
+        live = build.compare("slt", places, size) if size < self._length else None
+        if not programs or programs % size:
+            live = _both(build, live, build.compare("slt", self._ids, build.stretched(count, (self._length,))))
+        self._blocks(ops, live)
+        for op in counts:
+            op.replace_by(count)
+
+    def _equal_spans(self, site: Site) -> dict[ForOp, Value]:
+        """Computed before any type changes."""
+        loops = [loop for loop in site.module.kernel.loops if loop in self._divergence.recounted]
+        spans = {loop: span for loop in loops if (span := self._divergence.span(loop)) is not None}
+        prover = Prover(site)
+        return {loop: prover.built(span, TileBuilder(self._module, loop, loop.bits)) for loop, span in spans.items()}
+
+    def _blocks(self, ops: list[Op], live: Value | None) -> None:
+        """Early returns cut the kernel into blocks. They run one after another, each for the programs that reach it."""
+        reaching: dict[str, Value] = {}
+        for op in ops[:-1]:
+            build = self._at(op)
+            if op.name.startswith("cf."):
+                taken = self._spread(build, op.operands[0] if op.operands else build.number(TensorType((), "i1"), 1))
+                for label, way in zip(op.labels, (taken, build.negated(taken)), strict=False):
+                    way = _both(build, live, way)
+                    reaching[label] = build.apply("arith.ori", reaching[label], way) if label in reaching else way
+            elif op.name == "label":
+                live = reaching[op.labels[0]]
+            elif op.name != "tt.return":
+                self._step(op, live)
+                continue
+            op.erase()
+
+    def _step(self, op: Op, live: Value | None) -> None:
+        if isinstance(op, ForOp):
+            self._loop(op, live)
+        elif isinstance(op, IfOp):
+            (self._masked_branch if op.condition in self._fused else self._common_branch)(op, live)
+        elif op in self._divergence.own_ops:
+            self._own(op, live)
+
+    def _own(self, op: Op, live: Value | None) -> None:
+        build = self._at(op)
+        if op.name == "llvm.intr.assume":
+            op.erase()
+        elif op.name == "tt.get_program_id":
+            op.replace_by(self._ids)
+        elif op.name == "tt.splat":
+            self._replace(op, self._across(build, op.operands[0], (self._length, *op.shape)))
+        elif op.name == "tt.unsplat":
+            self._replace(op, build.reshaped(op.operands[0], (self._length,)))
+        elif op.name == "arith.select":
+            self._replace(op, self._select(build, self._spread(build, op.operands[0]), *op.operands[1:]))
+        else:
+            is_guarded = op in self._divergence.speculated or op.operands[-1] in self._fused
+            may_fail = op.name == "tt.gather" or (is_guarded and may_divide_by_zero(op))
+            for position, operand in enumerate(op.operands):
+                op.set_operand(position, self._spread(build, operand))
+            shift_axes(op)
+            retype(op, lambda kind: replace(kind, shape=(self._length, *kind.shape)))
+            if live and may_fail:
+                mask = self._across(build, live, op.shape)
+                op.set_operand(1, build.select(mask, op.operands[1], op.name != "tt.gather"))
+            elif live and op.name == "tt.assert":
+                idle = self._across(build, build.negated(live), op.shape)
+                op.set_operand(0, build.apply("arith.ori", op.operands[0], idle))
+            elif live and op.name in ACCESSES:
+                set_mask(op, _both(build, mask_of(op), self._across(build, live, op.shape)))
+
+    def _common_branch(self, branch: IfOp, live: Value | None) -> None:
+        for arm in branch.regions:
+            for op in list(arm.ops):
+                if op.name != "scf.yield":
+                    self._step(op, live)
+        if fused := [result for result in branch.results if result in self._fused]:
+            for end, result in ((arm.ops[-1], result) for arm in branch.regions for result in fused):
+                end.set_operand(result.index, self._spread(self._at(end), end.operands[result.index]))
+            set_result_types(branch, [*map(type_of, branch.regions[0].ops[-1].operands)])
+
+    def _masked_branch(self, branch: IfOp, live: Value | None) -> None:
+        build = self._at(branch)
+        for arm, taken in zip(branch.regions, (branch.condition, build.negated(branch.condition)), strict=False):
+            inside = _both(build, live, taken)
+            for op in [op for op in arm.ops if op.name != "scf.yield"]:
+                # The arms may use the same names.
+                op.rename(self._module.fresh_name())
+                op.move_before(branch)
+                self._step(op, inside)
+        self._replace(branch, *(self._select(build, branch.condition, *branch.yielded(r)) for r in branch.results))
+
+    def _loop(self, loop: ForOp, live: Value | None) -> None:
+        body = [op for op in loop.body.ops if op.name != "scf.yield"]
+        fused = [result.index for result in loop.results if result in self._fused]
+        for index in fused:
+            loop.set_operand(3 + index, self._spread(self._at(loop), loop.initial[index]))
+        if fused:
+            set_result_types(loop, [*map(type_of, loop.initial)])
+        if loop in self._divergence.recounted:
+            live = self._recount(loop, live)
+        for op in body:
+            self._step(op, live)
+        for index in fused:
+            build = self._at(end := loop.body.ops[-1])
+            latest = self._spread(build, loop.yielded[index])
+            if live and loop in self._divergence.uneven and loop.results[index].users:
+                self._fused.add(latest)
+                latest = self._select(build, live, latest, loop.carried[index])
+            end.set_operand(index, latest)
+
+    def _recount(self, loop: ForOp, live: Value | None) -> Value | None:
+        """Makes it count from 0 to the longest span. Gives the programs that run an iteration."""
+        before, start, readers = self._at(loop), loop.lower, list(dict.fromkeys(loop.counter.users))
+        if not (span := self._spans.get(loop)):
+            lower, upper = self._spread(before, start), self._spread(before, loop.upper)
+            span = before.apply("arith.subi", before.apply("arith.maxsi", upper, lower), lower)
+            self._fused.add(span)
+        is_common = span not in self._fused and loop not in self._divergence.speculated
+        if not is_common:
+            span = self._spread(before, span)
+            span = before.select(live, span, 0) if live else span
+        loop.lower, loop.upper = before.number(type_of(loop.counter), 0), span if is_common else before.maximum(span)
+        if loop in self._divergence.speculated:
+            loop.set_operand(2, before.apply("arith.maxsi", loop.step, 1))
+        inside = TileBuilder(self._module, loop.body.ops[0], like=loop)
+        counter = inside.apply("arith.addi", start, inside.stretched(loop.counter, type_of(start).shape))
+        if start in self._fused:
+            self._fused.add(counter)
+        for reader in readers:
+            reader.replace_operand(loop.counter, counter)
+        return live if is_common else inside.compare("slt", inside.stretched(loop.counter, (self._length,)), span)
+
+    def _spread(self, build: TileBuilder, value: Value) -> Value:
+        """With the new axis, if it has none."""
+        if value in self._fused:
+            return value
+        shape = type_of(value).shape
+        return build.stretched(build.expanded(value, 0) if shape else value, (self._length, *shape))
+
+    def _across(self, build: TileBuilder, value: Value, shape: Shape) -> Value:
+        """Each program's scalar, over its part of a fused tile."""
+        for axis in range(len(type_of(value).shape), len(shape)):
+            value = build.expanded(value, axis)
+        return build.stretched(value, shape)
+
+    def _select(self, build: TileBuilder, condition: Value, chosen: Value, other: Value) -> Value:
+        """The condition has the new axis already."""
+        chosen, other = self._spread(build, chosen), self._spread(build, other)
+        return build.select(self._across(build, condition, type_of(chosen).shape), chosen, other)
+
+    def _replace(self, op: Op, *values: Value) -> None:
+        self._fused.update(values)
+        op.replace_by(*values)
+
+    def _at(self, op: Op) -> TileBuilder:
+        return TileBuilder(self._module, op)
+
+
+def _both(build: TileBuilder, first: Value | None, second: Value) -> Value:
+    return build.apply("arith.andi", first, second) if first else second
