@@ -22,6 +22,12 @@ _KINDS = {
     "shuffle": r"SHFL|ds_bpermute|ds_swizzle|v_permlane",
     "shared": r"LDS|STS|ATOMS|ds_",
     "barrier": r"BAR\b|s_barrier",
+    "fence": r"MEMBAR|buffer_wbl2|buffer_inv",
+    "special": r"MUFU|v_(exp|log|rcp|rsq|sqrt|sin|cos)_",
+    "conversion": r"[FI]2[FI]|FRND|v_cvt_",
+    "float": r"[FDH](ADD|MUL|FMA|MNMX|SET|SEL|CHK)|v_\w+_b?f(16|32|64)",
+    "integer": r"IMAD(?!\.MOV)|V?I(ADD|ABS|MNMX|SETP)|LEA|LOP|SHF|SEL|PRMT|SGXT|v_(?!mov|accvgpr|read|write|nop)",
+    # Moves, branches, waits, and what a warp does once for all its lanes.
     "other": r"",
 }
 # Both give (label, instruction); in AMDGCN a line has one or the other.

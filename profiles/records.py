@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 # From this share of a measured limit on, the least gain worth reporting is about all that is left.
 AT_LIMIT = 0.95
+# From this share on, what is left needs no cause.
+NEAR_LIMIT = 0.8
 Plain = bool | int | float | str | None
 
 
@@ -90,6 +92,22 @@ class Roofline(BaseModel):
     def reached(self, time_us: float) -> float:
         """The share of the limit at which a launch of this time runs."""
         return self.floors_us[self.limit] / time_us
+
+
+class SourceLine(BaseModel):
+    file: str
+    line: int
+    text: str
+
+
+class Diagnosed(BaseModel):
+    """One reason why a launch is slower than the hardware allows. docs/diagnosis.md lists them."""
+
+    cause: str
+    evidence: str
+    source: SourceLine | None = None
+    # Flags and code stand between backticks.
+    advice: str
 
 
 def flags(telemetry: Telemetry) -> list[str]:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, field_validator
 from lowtune.files import check_format, explained
 from lowtune.lowering.errors import InputError
 from lowtune.profiles.anatomy import Anatomy
-from lowtune.profiles.records import Counters, Plain, Roofline, Telemetry
+from lowtune.profiles.records import Counters, Diagnosed, Plain, Roofline, Telemetry
 
 FORMAT = 1
 Status = Literal["ok", "wrong", "refused", "too_large", "compile_error", "compile_timeout", "run_error", "run_timeout"]
@@ -126,6 +126,8 @@ class LaunchResult(BaseModel):
     tuned: Side = Side()
     worth: list[Worth] = []
     roofline: Roofline | None = None
+    # Why the winner is no faster, likeliest first. With no winner or no time, it is about the kernel as shipped.
+    diagnosis: list[Diagnosed] = []
     # The search ended before its budget, since the kernel ran at the hardware's limit.
     stopped_at_limit: bool = False
     telemetry: Telemetry | None = None
@@ -157,6 +159,8 @@ class LaunchResult(BaseModel):
     changes: dict[str, Plain] = {}
     shipped: dict[str, Plain] = {}
     fixed: dict[str, str] = {}
+    # What each knob that is named here steers.
+    glossary: dict[str, str] = {}
     # The winner's constexprs that the user named and the author did not; and the tiles that nobody gave a choice for.
     named: dict[str, Plain] = {}
     tiles_left: dict[str, Plain] = {}

@@ -78,7 +78,7 @@ def _environment() -> jinja2.Environment:
     modules = (comparison, diff, importance, plots, sides, source, totals, trial_table, wording)
     environment.globals.update({module.__name__.rpartition(".")[2]: module for module in modules}, AT_LIMIT=AT_LIMIT)
     numbers = (quantities.duration, quantities.energy, quantities.factor, quantities.plain)
-    others = (quantities.typeset, quantities.capitalised, as_json, packed)
+    others = (quantities.typeset, quantities.capitalised, quantities.with_code, as_json, packed)
     environment.filters.update({function.__name__: function for function in (*numbers, *others)})
     return environment
 

@@ -2,6 +2,8 @@
 
 import re
 
+from markupsafe import Markup
+
 from lowtune.reports import wording
 
 MISSING = "\N{EN DASH}"
@@ -40,6 +42,12 @@ def typeset(sentence: str) -> str:
     """One of lowtune's own sentences, with the signs that a terminal does without."""
     sentence = re.sub(r"(?<=\d )u(?=[sJ]\b)", "µ", sentence)
     return re.sub(r"(?<=\d)x\b", TIMES, sentence).replace(" -> ", " → ")
+
+
+def with_code(sentence: str) -> Markup:
+    """What stands between backticks is set as code. All of it stays text."""
+    parts = enumerate(re.split(r"`([^`]*)`", sentence))
+    return Markup().join(Markup("<code>{}</code>").format(part) if number % 2 else part for number, part in parts)
 
 
 def capitalised(sentence: str) -> str:

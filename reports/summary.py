@@ -44,6 +44,7 @@ def _rows(launches: Sequence[LaunchResult]) -> list[tuple[str, list[str], str]]:
             [
                 wording.headline(each),
                 *([f"fuses {', '.join(each.operators)}"] if each.operators else []),
+                *(f"{cause.cause}: {cause.evidence}" for cause in each.diagnosis[:1]),
                 *(f"warning: {text}" for text in each.warnings),
             ],
             show(each.changes) if each.changes else "",

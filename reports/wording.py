@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
+from pathlib import PurePath
 
 from lowtune.launch.settings import naming_hint, show
 from lowtune.launch.signature import first_shape
-from lowtune.profiles.records import AT_LIMIT, Roofline, flags
+from lowtune.profiles.records import AT_LIMIT, Diagnosed, Roofline, flags
 from lowtune.profiles.runs import LaunchResult, Rejection
 
 
@@ -81,6 +83,34 @@ def distance_to_limit(roofline: Roofline, time_us: float | None, objective: str 
     return f"{distance} the {roofline.limit} limit{nothing_left if is_final else ''} ({ceilings})"
 
 
+def diagnosed(result: LaunchResult) -> tuple[bool, bool]:
+    """Whether the diagnosis rests on a time, and whether it is about the winner."""
+    return result.best_us is not None, result.best_us is not None and bool(result.changes)
+
+
+def diagnosis_title(is_timed: bool, is_tuned: bool = False) -> str:
+    subject = "the tuned kernel" if is_tuned else "it"
+    return f"what holds {subject} back" if is_timed else f"what may hold {subject} back (estimated, not run)"
+
+
+def diagnosis(causes: Sequence[Diagnosed], is_timed: bool, is_tuned: bool = False, advised: int = 99) -> list[str]:
+    """Only the first `advised` causes get their advice. The line about the limit says all of a kernel that is at it."""
+    lines = []
+    for number, each in enumerate((each for each in causes if each.cause != "at the limit"), 1):
+        lines += [f"  {number}. {each.cause}{f' at {place(each)}' * bool(each.source)}: {each.evidence}"]
+        lines += [f"     {each.advice}"] * (number <= advised)
+    return [f"{diagnosis_title(is_timed, is_tuned)}:", *lines] if lines else []
+
+
+def place(cause: Diagnosed) -> str:
+    return f"{PurePath(cause.source.file).name}:{cause.source.line}" if cause.source else ""
+
+
+def steers(result: LaunchResult, setting: str) -> str:
+    """What a knob steers, with or without a scope. Nothing for a constexpr."""
+    return result.glossary.get(setting.partition(".")[0], "")
+
+
 def early_stop(result: LaunchResult) -> str:
     """The search goes by its trials' times, which the final comparison may not quite repeat."""
     why = "" if is_at_limit(result) else f", since its brief trials reached {AT_LIMIT:.0%} of the limit"
@@ -98,7 +128,11 @@ def digest(results: list[LaunchResult]) -> str:
     for result in results:
         title = f"{result.kernel} {first_tensor(result)}".strip()
         changes = ", ".join(f"`{name}={value}`" for name, value in result.changes.items())
-        details = [changes and f"With {changes}", limit(result), *(f"Warning: {each}" for each in cautions(result))]
+        details = [changes and f"With {changes}", limit(result)]
+        details += [
+            f"First cause: {each.cause}: {each.evidence}" for each in result.diagnosis[:1] if not is_at_limit(result)
+        ]
+        details += [f"Warning: {each}" for each in cautions(result)]
         lines += [f"- `{title}`: {headline(result)}", *(f"  - {detail}" for detail in details if detail)]
     return "\n".join(lines)
 

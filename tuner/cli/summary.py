@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from lowtune.session.profiling import Column, Profile
     from lowtune.session.session import Outcome
 
+# The report has the rest.
+SUMMARY_CAUSES = 2
+
 
 def print_outcome(outcome: "Outcome", as_json: bool) -> None:
     launches = outcome.run.launches
@@ -97,6 +100,7 @@ def described(launch: LaunchResult, others: Sequence[Mapping[str, Any]] = ()) ->
     lines += wording.constexprs(launch)
     lines += [wording.limit(launch)] if launch.roofline and launch.evidence != "estimated" else []
     lines += [wording.early_stop(launch)] if launch.stopped_at_limit else []
+    lines += wording.diagnosis(launch.diagnosis[:SUMMARY_CAUSES], *wording.diagnosed(launch), advised=1)
     lines += [wording.coverage(launch)] if launch.range else []
     for edit in launch.edits:
         change = " -> ".join(" ".join(text.split()) for text in (edit.before, edit.after) if text)
@@ -160,6 +164,9 @@ def _print_profile(profile: "Profile") -> None:
         for label, time_us in timed.items() or [("", None)]:
             print(f"  {label}{wording.distance_to_limit(profile.roofline, time_us)}")
     if profile.telemetry and (line := gpu_line(profile.telemetry)):
+        print(f"  {line}")
+    *_, (name, last) = profile.sides.items()
+    for line in wording.diagnosis(profile.diagnosis, bool(last.measured_us), is_tuned=name == "tuned"):
         print(f"  {line}")
 
 

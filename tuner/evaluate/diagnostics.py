@@ -16,12 +16,12 @@ from lowtune.evaluate.task import TuningTask
 from lowtune.files import scratch_folder
 from lowtune.launch.arguments import launch_values, tensors
 from lowtune.launch.settings import Candidate, Settings
-from lowtune.profiles.anatomy import Anatomy
 from lowtune.profiles.counters import amd, ncu, nvidia, rocprofv3
 from lowtune.profiles.counters.running import Finished, Hung, ProfilerError
 from lowtune.profiles.records import Counters, Roofline, Work
 from lowtune.profiles.roofline import data_sheet_roofline
 from lowtune.profiles.runs import Side
+from lowtune.workers.anatomy import Examined
 from lowtune.workers.compiling import anatomy_job, work_job
 from lowtune.workers.pool import WorkerPool
 from lowtune.workers.process import Failure, is_loss, run_command
@@ -41,14 +41,14 @@ def begin_anatomies(task: TuningTask, field: Sequence[Settings], pool: WorkerPoo
     pool.begin(anatomy_job, [task.job(changes) for changes in field], ANATOMY_SECONDS)
 
 
-def anatomies(task: TuningTask, field: Sequence[Settings], pool: WorkerPool) -> list[Anatomy | None]:
+def anatomies(task: TuningTask, field: Sequence[Settings], pool: WorkerPool) -> list[Examined | None]:
     jobs = [task.job(changes) for changes in field]
     sides = []
     for job, found in zip(jobs, pool.map(anatomy_job, jobs, ANATOMY_SECONDS), strict=True):
         if isinstance(found, Failure):
             # Triton's layout algebra aborts on some layouts.
             found = task.compiler.call(anatomy_job, job, False, seconds=ANATOMY_SECONDS)
-        sides.append(found if isinstance(found, Anatomy) else None)
+        sides.append(found if isinstance(found, Examined) else None)
     return sides
 
 

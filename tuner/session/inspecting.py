@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lowtune.capture.store import Capture
+from lowtune.evaluate.diagnostics import counting_work, find_roofline
 from lowtune.evaluate.task import BASELINE_SECONDS, TuningTask
 from lowtune.files import unknown
 from lowtune.launch.settings import Settings, show
@@ -13,7 +14,9 @@ from lowtune.launch.signature import first_shape
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.explain.explanation import Explanation, explanation_text
 from lowtune.observer import Observer
+from lowtune.reports import wording
 from lowtune.search.space import Space
+from lowtune.session.diagnosing import choices_of, diagnosis, find_activity
 from lowtune.session.request import Request, output_folder
 from lowtune.session.tasks import captures_of, inspected, usable
 from lowtune.workers.compiling import compile_job, emit_job, explain_job
@@ -40,7 +43,7 @@ def lowerings(request: Request, emit: str | None) -> list[dict[str, Any]]:
         raise InputError(unknown("stage", emit, STAGES))
     with inspected(request) as (_, launches):
         found = usable(request, launches, is_strict=True)
-        return [_lowered(task, space.changes({}), emit, request.observer) for task, space in found]
+        return [_lowered(task, space, emit, request.observer) for task, space in found]
 
 
 def _described(task: TuningTask, space: Space) -> dict[str, Any]:
@@ -62,7 +65,7 @@ def _described(task: TuningTask, space: Space) -> dict[str, Any]:
     }
 
 
-def _lowered(task: TuningTask, changes: Settings, emit: str | None, observer: Observer) -> dict[str, Any]:
+def _lowered(task: TuningTask, space: Space, emit: str | None, observer: Observer) -> dict[str, Any]:
     def work(function: Callable[..., Any], changes: Settings, *args: object) -> Any:
         try:
             job = task.job(changes)
@@ -74,6 +77,7 @@ def _lowered(task: TuningTask, changes: Settings, emit: str | None, observer: Ob
             raise InputError(f"{task.name}: {outcome.message}")
         return expect(outcome, f"{task.name} does not compile")
 
+    changes = space.changes({})
     found: dict[str, Any] = {"kernel": task.name, "target": task.target.arch, "config": task.settings(changes)}
     if emit:
         return found | {"text": work(emit_job, changes, emit.lower())}
@@ -87,10 +91,15 @@ def _lowered(task: TuningTask, changes: Settings, emit: str | None, observer: Ob
         return outcome
 
     steered = explained(changes)
+    activity = find_activity(task, changes)
+    roofline = find_roofline(counting_work(task)(), task.target.arch, None, [])
+    causes = diagnosis(activity, choices_of(task, space, changes), roofline)
     stock = explained({}) if changes else steered
     added, removed = steered.findings_not_in(stock), stock.findings_not_in(steered)
     title = f"{task.name} {first_shape(task.manifest.match['arguments'])}".strip()
     text = explanation_text(title, task.target, show(found["config"]), steered, stock if changes else None)
+    text += "".join(f"\n  {line}" for line in wording.diagnosis(causes, is_timed=False))
     found |= asdict(steered) | {"changes": changes, "stock": asdict(stock.resources)}
+    found |= {"diagnosis": [each.model_dump() for each in causes]}
     difference = {"added": [*map(asdict, added)], "removed": [*map(asdict, removed)]}
     return found | {"difference": difference, "explanation": text}

@@ -19,8 +19,9 @@ from lowtune.presets.schema import Entry, Preset
 from lowtune.presets.selection import fits
 from lowtune.presets.store import read_presets
 from lowtune.profiles.counters.running import ProfilerError
-from lowtune.profiles.records import Counters, Roofline, Telemetry, flags
+from lowtune.profiles.records import Counters, Diagnosed, Roofline, Telemetry, flags
 from lowtune.search.space import Space, spelled
+from lowtune.session.diagnosing import choices_of, diagnosis, find_activity
 from lowtune.session.entries import foreign_constexprs
 from lowtune.session.request import Request
 from lowtune.session.tasks import inspected, usable
@@ -60,6 +61,8 @@ class Profile:
     notes: list[str] = field(default_factory=list)
     roofline: Roofline | None = None
     telemetry: Telemetry | None = None
+    # Of the last side.
+    diagnosis: list[Diagnosed] = field(default_factory=list)
 
     def data(self) -> dict[str, Any]:
         sides = {name: side.data(self.kernel) for name, side in self.sides.items()}
@@ -67,6 +70,7 @@ class Profile:
         launch: dict[str, Any] = {"target": self.arch, "arguments": self.arguments}
         launch["roofline"] = self.roofline and self.roofline.model_dump() | {"floors_us": self.roofline.floors_us}
         launch["telemetry"] = self.telemetry and self.telemetry.model_dump()
+        launch["diagnosis"] = [each.model_dump() for each in self.diagnosis]
         return flat | launch | {"stock": sides["stock"], "tuned": sides.get("tuned"), "notes": self.notes}
 
 
@@ -83,6 +87,9 @@ def profiles(request: Request, presets_path: Path | None) -> Iterator[Profile]:
                 device = _add_measurements(found, sides, task, request, pool)
             work = with_counters(counting_work(task)(), *(side.counters for side in sides))
             found.roofline = find_roofline(work, found.arch, device, found.notes)
+            *_, last = found.sides.values()
+            activity, choices = find_activity(task, last.changes), choices_of(task, space, last.changes)
+            found.diagnosis = diagnosis(activity, choices, found.roofline, last.measured_us, last.counters)
             yield found
 
 

@@ -21,6 +21,7 @@ from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.loop import Search, compile_first_proposals
 from lowtune.search.space import Space, looks_like_a_tile
 from lowtune.search.study import Study
+from lowtune.session.diagnosing import choices_of, diagnosis, glossary
 from lowtune.session.verdict import add_measured_verdict, add_shortlist, rejections
 from lowtune.workers.compiling import build_job, compile_job
 from lowtune.workers.pool import WorkerPool
@@ -92,8 +93,8 @@ class Tuner:
             add_measured_verdict(result, Ablation(task, *rules, result.history, self.pool, device, config))
         else:
             add_shortlist(result)
-        self._add_diagnostics(result, task, work, device)
         self._add_settings(result, task, space)
+        self._add_diagnostics(result, task, space, work, device)
         result.objective, result.stopped_at_limit = config.objective, bool(stop and stop.is_reached)
         result.trials, result.rejections = len(result.history), rejections(result.history)
         result.seconds = round(time.monotonic() - started, 1)
@@ -122,17 +123,23 @@ class Tuner:
         return search.history
 
     def _add_diagnostics(
-        self, result: LaunchResult, task: TuningTask, work: Work | None, device: Device | None
+        self, result: LaunchResult, task: TuningTask, space: Space, work: Work | None, device: Device | None
     ) -> None:
         field: list[Settings] = [{}, result.changes] if result.changes else [{}]
         sides = [result.stock, result.tuned][: len(field)]
-        for side, anatomy in zip(sides, anatomies(task, field, self.pool), strict=True):
+        examined = anatomies(task, field, self.pool)
+        for side, anatomy in zip(sides, examined, strict=True):
             side.anatomy = anatomy
         self.pool.recall()
         if device and self.config.profile:
             result.notices += add_profiles(task, field, sides, device)
             if (counted := with_counters(work, *(side.counters for side in sides))) != work:
                 result.roofline = find_roofline(counted, self.target.arch, device, result.notices)
+        # An estimate is never applied, so the program still runs the kernel as shipped.
+        used = -1 if device else 0
+        choices = choices_of(task, space, field[used], result.history if device else [])
+        activity = binary.activity if (binary := examined[used]) else None
+        result.diagnosis = diagnosis(activity, choices, result.roofline, result.best_us, sides[used].counters)
 
     def _add_settings(self, result: LaunchResult, task: TuningTask, space: Space) -> None:
         left = (name for name in task.constexprs if name in space.fixed and name not in space.pinned)
@@ -140,6 +147,7 @@ class Tuner:
         result.named = {name: result.config[name] for name in task.provenance(result.changes, space.named).named}
         result.tiles_left = {name: task.current[name] for name in left if looks_like_a_tile(task, name)}
         result.check, result.fixed = self.config.check_for(task.name), space.fixed
+        result.glossary = glossary(task, [*space.dimensions, *space.fixed])
         result.warnings += task.survey.warnings
 
     def _within_reach(self, task: TuningTask, device: Device | None) -> tuple[SearchConfig, list[str]]:

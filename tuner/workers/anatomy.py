@@ -4,6 +4,9 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import InstanceOf
+
+from lowtune.lowering.explain.activity import Activity, activity_of
 from lowtune.lowering.explain.explanation import explain
 from lowtune.lowering.explain.lowered import bare_assembly, bare_ir, lowered_of
 from lowtune.lowering.explain.pictures import bank_maps, thread_maps
@@ -22,14 +25,25 @@ _INSTRUCTIONS = {
     "shuffle": "Shuffles",
     "shared": "Shared memory instructions",
     "barrier": "Barriers",
-    "other": "Other instructions",
+    "fence": "Memory fences",
+    "special": "Special functions",
+    "conversion": "Type conversions",
+    "float": "Float arithmetic",
+    "integer": "Integer arithmetic",
+    "other": "Moves, branches and others",
 }
+
+
+class Examined(Anatomy):
+    """With what a diagnosis reads. A run stores only the anatomy."""
+
+    activity: InstanceOf[Activity] | None = None
 
 
 def anatomy_of(
     kernel: Specialization, compiled: Any, site: Site, knobs: Mapping[str, KnobValue], with_findings: bool
-) -> Anatomy:
-    anatomy = Anatomy(
+) -> Examined:
+    anatomy = Examined(
         facts=_facts(find_resources(compiled, site.target)),
         ttgir=bare_ir(compiled.asm["ttgir"]),
         assembly=bare_assembly(assembly(compiled, site.target)),
@@ -39,11 +53,13 @@ def anatomy_of(
         return anatomy
     # An odd kernel may defeat either part, and the report is still worth having without it.
     with contextlib.suppress(Exception):
+        explanation = explain(compiled, site, knobs)
         anatomy.notes = [
             Note(file=finding.source.file, line=finding.source.line, text=str(finding), is_costly=finding.is_costly)
-            for finding in explain(compiled, site, knobs).findings
+            for finding in explanation.findings
             if finding.source
         ]
+        anatomy.activity = activity_of(compiled, site, explanation)
     with contextlib.suppress(Exception):
         lowered = lowered_of(compiled, site, knobs)
         anatomy.layouts = [LayoutPicture(**vars(each)) for each in thread_maps(lowered)]

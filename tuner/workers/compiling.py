@@ -24,8 +24,9 @@ from lowtune.profiles.estimate import estimated_cost, loop_iterations
 # Few jobs need these, and they would slow every worker's start.
 if TYPE_CHECKING:
     from lowtune.lowering.evaluation.launch_values import LaunchValues
-    from lowtune.profiles.anatomy import Anatomy
+    from lowtune.lowering.explain.activity import Activity
     from lowtune.profiles.records import Work
+    from lowtune.workers.anatomy import Examined
 
 
 # About as long as a launch takes to open on the GPU.
@@ -117,7 +118,14 @@ def explain_job(job: Job) -> Explanation:
     return explain(compiled, site, job.knobs)
 
 
-def anatomy_job(job: Job, with_findings: bool = True) -> "Anatomy":
+def activity_job(job: Job) -> "Activity":
+    from lowtune.lowering.explain.activity import activity_of
+
+    compiled, site = _lowered(job)
+    return activity_of(compiled, site, explain(compiled, site, job.knobs))
+
+
+def anatomy_job(job: Job, with_findings: bool = True) -> "Examined":
     """`with_findings=False` keeps out of Triton's layout algebra: for a second try, should that crash the worker."""
     from lowtune.workers.anatomy import anatomy_of
 

@@ -1,0 +1,156 @@
+"""What one launch of a binary does in all: its findings and instructions, each with how often it is run."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from lowtune.lowering.analysis.accesses import find_accesses
+from lowtune.lowering.analysis.dataflow import ATOMICS, DIVISIONS, DOTS, LOADS, STORES
+from lowtune.lowering.explain.executions import Executions, executions, launched
+from lowtune.lowering.explain.explanation import Explanation
+from lowtune.lowering.explain.findings import Conversion, GlobalAccess, Place, SharedTransfer, place_of
+from lowtune.lowering.ir.ops import Op
+from lowtune.lowering.ir.types import bit_width, pointee
+from lowtune.lowering.resources import Resources
+from lowtune.lowering.site import Site
+from lowtune.lowering.targets import Target
+
+_SPECIAL = ("math.", "tt.extern_elementwise", "tt.precise_", "arith.divf", "arith.remf")
+_PLAIN = ("math.abs", "math.fma", "math.floor", "math.ceil")
+_APPROXIMATE = ("math.exp", "math.rsqrt", "math.sqrt")
+# The operations that a diagnosis may point at.
+_ROLES: dict[str, Callable[[Op], bool]] = {
+    "division": lambda op: op.name in DIVISIONS,
+    "integer": lambda op: op.name.startswith(("arith.", "tt.mulhiui")) and op.name.endswith("i"),
+    "special": lambda op: op.name.startswith(_SPECIAL) and not op.name.startswith(_PLAIN),
+    "precise": lambda op: op.name.startswith(_SPECIAL) and not op.name.startswith(_PLAIN + _APPROXIMATE),
+    "float": lambda op: op.name.startswith("arith.") and op.name.endswith("f"),
+    "reduction": lambda op: op.name in ("tt.reduce", "tt.scan"),
+    "dot": lambda op: op.name in DOTS,
+}
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """One line's accesses of one kind to one argument."""
+
+    access: GlobalAccess
+    # By all programs together. `count` is of tiles.
+    count: float
+    elements: float
+    bytes: float
+    is_in_loop: bool
+    # Every program has the same addresses.
+    is_common: bool
+
+
+@dataclass(frozen=True)
+class Activity:
+    target: Target
+    source: Place | None
+    programs: int
+    resources: Resources
+    # By kind, the instructions that one warp runs. Branches are taken as not taken, so it is an estimate.
+    executed: dict[str, float]
+    traffic: list[Traffic]
+    # Each with how often all programs together run it.
+    transfers: list[tuple[SharedTransfer, float]]
+    conversions: list[tuple[Conversion, float]]
+    # The busiest line for each of `_ROLES` that the kernel has, and as "tile" the line with the largest tile.
+    places: dict[str, Place]
+    largest_tile: int
+    # One program's iterations of its busiest loop; 1 with no loop.
+    iterations: float
+
+
+def activity_of(compiled: Any, site: Site, explanation: Explanation) -> Activity:
+    """`site` holds the binary's own TTIR."""
+    grid = launched(compiled, site)
+    programs, counts = max(1, math.prod(grid)), executions(site, grid)
+    place = {op: place_of(site.module, op) for op in counts}
+    runs = _runs_by_line(site, counts, place)
+    traffic = [*_traffic(site, explanation, counts, place)]
+    iterations = max([1, *(each.count / programs for each in counts.values())])
+    # An address tile is no larger than what is loaded through it.
+    held = [op for op in counts if place[op] and op.name in (*LOADS, *DOTS)] or [*counts]
+    largest = max(held, key=lambda op: math.prod(op.shape), default=None)
+    places = _busiest(counts, place) | ({"tile": found} if largest and (found := place[largest]) else {})
+    return Activity(
+        target=site.target,
+        source=explanation.source,
+        programs=programs,
+        resources=explanation.resources,
+        executed=_executed(explanation.resources, traffic, programs, iterations, site.target),
+        traffic=traffic,
+        transfers=[(each, runs.get(each.source, programs)) for each in explanation.transfers],
+        conversions=[(each, runs.get(each.source, programs)) for each in explanation.conversions],
+        places=places,
+        largest_tile=math.prod(largest.shape) if largest else 1,
+        iterations=iterations,
+    )
+
+
+def _runs_by_line(site: Site, counts: dict[Op, Executions], place: dict[Op, Place | None]) -> dict[Place | None, float]:
+    """The copies that unrolling makes of an operation add up."""
+    copies: dict[tuple[Place | None, object], float] = defaultdict(float)
+    for op, each in counts.items():
+        if op.name in (*LOADS, *STORES, *ATOMICS, *DOTS, "tt.reduce", "tt.scan"):
+            copies[place[op], (op.name, *site.module.source_positions(op))] += each.count
+        else:
+            copies[place[op], op] = each.count
+    runs: dict[Place | None, float] = defaultdict(float)
+    for (line, _), count in copies.items():
+        runs[line] = max(runs[line], count)
+    return dict(runs)
+
+
+def _traffic(
+    site: Site, explanation: Explanation, counts: dict[Op, Executions], place: dict[Op, Place | None]
+) -> Iterator[Traffic]:
+    groups: dict[tuple[Place | None, str, str], list[Op]] = defaultdict(list)
+    for access in find_accesses(site):
+        if access.op in counts and counts[access.op].elements:
+            groups[place[access.op], access.kind, access.label].append(access.op)
+    # Of the forms that one access takes, the worst stands for all.
+    by_cost = sorted(explanation.accesses, key=lambda each: each.is_costly)
+    findings = {(each.source, each.kind, each.argument): each for each in by_cost}
+    for key, ops in groups.items():
+        yield Traffic(
+            access=findings.get(key) or GlobalAccess(*key, None, [], ""),
+            count=sum(counts[op].count for op in ops),
+            elements=sum(counts[op].elements for op in ops),
+            bytes=sum(counts[op].elements * _element_bytes(op) for op in ops),
+            is_in_loop=any(counts[op].is_in_loop for op in ops),
+            is_common=all(counts[op].is_common for op in ops),
+        )
+
+
+def _element_bytes(op: Op) -> float:
+    return bit_width(pointee(op.types) or next((tile.element for tile in reversed(op.tiles)), "i64")) / 8
+
+
+def _executed(
+    resources: Resources, traffic: list[Traffic], programs: int, iterations: float, target: Target
+) -> dict[str, float]:
+    """LLVM and the assembler unroll loops unasked. The loads that a pass of the binary's loop holds tell how far."""
+    looped, threads = [each for each in traffic if each.is_in_loop], programs * resources.num_warps * target.warp_size
+    in_a_pass = resources.looped["global"] + resources.looped["async_copy"]
+    passes = iterations
+    if looped and in_a_pass and all(each.access.width_bits for each in looped):
+        needed = sum(
+            max(each.count / programs, 8 * each.bytes / (each.access.width_bits or 1) / threads) for each in looped
+        )
+        passes = max(1, min(iterations, needed / in_a_pass))
+    return {kind: count + resources.looped[kind] * (passes - 1) for kind, count in resources.instructions.items()}
+
+
+def _busiest(counts: dict[Op, Executions], place: dict[Op, Place | None]) -> dict[str, Place]:
+    loads: dict[str, Counter[Place]] = defaultdict(Counter)
+    for op, each in counts.items():
+        size = max((math.prod(tile.shape) for tile in op.tiles), default=1)
+        for role in (role for role, plays in _ROLES.items() if plays(op)):
+            if line := place[op]:
+                loads[role][line] += round(each.count * size)
+    return {role: lines.most_common(1)[0][0] for role, lines in loads.items()}

@@ -1,0 +1,171 @@
+"""What to do about each cause, within what this launch's space offers."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lowtune.profiles.diagnosis.case import Suspect
+from lowtune.profiles.records import Plain
+
+MAX_KNOBS, MAX_TILES = 2, 3
+
+
+@dataclass(frozen=True)
+class Choices:
+    """A knob that the target lacks is in neither `offered` nor `refused`."""
+
+    # The diagnosed binary's value of each setting.
+    current: Mapping[str, Plain] = field(default_factory=dict)
+    offered: Mapping[str, Sequence[Plain]] = field(default_factory=dict)
+    refused: Mapping[str, str] = field(default_factory=dict)
+    # The values that were timed.
+    tried: Collection[tuple[str, Plain]] = ()
+    # Constexprs that look like tiles: those that are searched, and those that would be if the user named them.
+    tiles: Sequence[str] = ()
+    nameable: Sequence[str] = ()
+    # Those of both kinds that the grid follows.
+    in_grid: Collection[str] = ()
+    # Nobody can edit a kernel that Inductor writes.
+    is_generated: bool = False
+
+
+@dataclass(frozen=True)
+class Remedy:
+    edit: str
+    # Each with the value to set, "more" or "fewer" for a number, or None for its likeliest value.
+    knobs: Mapping[str, Plain] = field(default_factory=dict)
+    tile: Literal["more", "fewer", None] = None
+    # Only a tile that changes the number of programs helps.
+    needs_grid: bool = False
+
+
+_WIDTH: dict[str, Plain] = {"specialize": "on", "vector_width": 128, "tma": "on"}
+# By cause, or by cause and detail.
+REMEDIES: dict[str | tuple[str, str], Remedy] = {
+    "too few programs": Remedy(
+        "Split the work among more programs, such as a long loop into parts whose results are summed",
+        {"split_k": None},
+        "fewer",
+        needs_grid=True,
+    ),
+    "partial last wave": Remedy(
+        "Choose tiles that make many more programs, or just under a multiple of the SMs",
+        {"split_k": None},
+        "fewer",
+        needs_grid=True,
+    ),
+    "too little work in a program": Remedy(
+        "Give each program a larger tile, or several rows",
+        {"program_fusion": None, "persistent": None},
+        "more",
+        needs_grid=True,
+    ),
+    "register spills": Remedy(
+        "Hold less at once: loop over the tile in parts", {"num_warps": "more", "maxnreg": "more"}, "fewer"
+    ),
+    "low occupancy": Remedy(
+        "Hold less at once: loop over the tile in parts", {"num_warps": "more", "maxnreg": None}, "fewer"
+    ),
+    ("low occupancy", "shared memory"): Remedy(
+        "Use a smaller tile or fewer stages", {"num_stages": "fewer", "num_warps": "more"}, "fewer"
+    ),
+    "load latency": Remedy(
+        "Load more in each iteration, or use more programs", {"loop_stages": None, "loop_unroll": None}, "more"
+    ),
+    "scattered accesses": Remedy(
+        "Let one axis of the tile run along the tensor's stride of 1, or make the tensor contiguous along the tile",
+        {"warp_layout": None, "epilogue_layout": "shared", "program_fusion": None},
+    ),
+    ("scattered accesses", "gather"): Remedy("Gather whole rows, or sort the indices", {"load_cache": None}),
+    "narrow accesses": Remedy(
+        "Pad sizes and strides to multiples of 16 and pass a stride of 1 as a constexpr, or state what you know with "
+        "`tl.multiple_of`",
+        {"index_split": "on", "loop_split": "on", **_WIDTH},
+    ),
+    "atomics": Remedy(
+        "Sum within a program first and update once, or store partial sums and add them in a second launch",
+        {"atomic_order": "relaxed", "atomic_pairs": "on"},
+        "more",
+        needs_grid=True,
+    ),
+    "repeated reads": Remedy(
+        "Use larger tiles, so that a program reuses more of what it loads",
+        {"program_order": "grouped", "index_split": "on"},
+        "more",
+        needs_grid=True,
+    ),
+    ("repeated reads", "passes"): Remedy(
+        "Read the data once: keep it in registers, or merge the passes", {"load_cache": "two_pass"}
+    ),
+    "bank conflicts": Remedy(
+        "Use another tile shape, or load the tile in the order in which it is used",
+        {"shared_swizzle": None, "warp_layout": None, "epilogue_layout": None},
+    ),
+    "layout conversions": Remedy(
+        "Give the loads and stores one order of axes, and keep transposes and reshapes out of loops",
+        {"epilogue_layout": "direct", "warp_layout": None, "vector_width": None},
+    ),
+    "reductions": Remedy(
+        "Accumulate a tile in the loop, and reduce it once afterwards",
+        {"reduction_merge": "on", "num_warps": "fewer", "warp_layout": None},
+    ),
+    "integer arithmetic": Remedy(
+        "Compute indices once for each row, not for each element, and in 32 bits", {"specialize": "on"}
+    ),
+    ("integer arithmetic", "division"): Remedy(
+        "Make the divisors constexprs, or give the tile an axis for each dimension in place of `//` and `%`",
+        {"specialize": "on", "index_split": "on"},
+    ),
+    "special functions": Remedy(
+        "Call fewer of them, and fold constant factors into one multiplication", {"fast_math": "on"}
+    ),
+    ("special functions", "precise"): Remedy(
+        "If a few last bits may change, use `tl.exp`, `tl.exp2` or libdevice's `fast_` functions, and multiply by a "
+        "reciprocal in place of dividing",
+        {"fast_math": "on"},
+    ),
+    "float arithmetic": Remedy("Hoist what does not vary out of loops, and avoid float64 and needless casts"),
+}
+
+
+def advice_for(suspect: Suspect, choices: Choices) -> str:
+    remedy = REMEDIES.get((suspect.cause, suspect.detail)) or REMEDIES[suspect.cause]
+    tiles, nameable = (
+        [name for name in names if remedy.tile and (name in choices.in_grid or not remedy.needs_grid)]
+        for names in (choices.tiles, choices.nameable)
+    )
+    wanted = {**remedy.knobs, **dict.fromkeys(tiles, remedy.tile)}
+    values = {name: found for name, aim in wanted.items() if (found := _values(name, aim, choices))}
+    untried = {name: each for name, each in values.items() if not any((name, v) in choices.tried for v in each)}
+    sentences = []
+    if untried:
+        flags = [f"`--space {name}={','.join(map(str, each[:3]))}`" for name, each in untried.items()]
+        sentences += [f"Search {' or '.join(flags[:MAX_KNOBS])}"]
+    if remedy.tile and (flags := [flag for name in nameable if (flag := _naming(name, remedy.tile, choices))]):
+        sentences += [f"If the result does not depend on the tile, name it: `{' '.join(flags[:MAX_TILES])}`"]
+    if not choices.is_generated:
+        sentences += [f"In the source: {remedy.edit[0].lower()}{remedy.edit[1:]}"]
+    for name in [name for name in remedy.knobs if name in choices.refused][:1]:
+        sentences += [f"`{name}` is not searched: {choices.refused[name].rstrip('.')}"]
+    if tried := [name for name in values if name not in untried]:
+        sentences += [f"The search has tried {', '.join(f'`{name}`' for name in tried)}"]
+    if choices.is_generated and not untried:
+        sentences += ["Inductor writes this kernel, so what is left is a change to the model's operators or layouts"]
+    return ". ".join(sentences) + "."
+
+
+def _values(name: str, aim: Plain, choices: Choices) -> list[Plain]:
+    now = choices.current.get(name)
+    others = [value for value in choices.offered.get(name, ()) if value not in (now, "auto", "off")]
+    if aim not in ("more", "fewer"):
+        return [value for value in others if aim in (None, value)]
+    if not isinstance(now, int):
+        return []
+    numbers = (value for value in others if isinstance(value, int) and (value > now) == (aim == "more"))
+    return [*sorted(numbers, reverse=aim == "fewer")]
+
+
+def _naming(name: str, direction: str, choices: Choices) -> str:
+    now = int(choices.current[name] or 0)
+    sizes = [now * factor if direction == "more" else now // factor for factor in (2, 4, 8)]
+    return f"--space {name}={','.join(str(size) for size in sizes if size)}" if any(sizes) else ""

@@ -1,0 +1,74 @@
+"""Brings a launch's binary, space and measurements together for its diagnosis."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from lowtune.evaluate.diagnostics import ANATOMY_SECONDS
+from lowtune.evaluate.task import TuningTask
+from lowtune.launch.settings import Plain, Settings
+from lowtune.lowering.explain.activity import Activity
+from lowtune.lowering.knobs.registry import all_knobs, find_knob
+from lowtune.profiles.diagnosis.advice import Choices
+from lowtune.profiles.diagnosis.case import Case
+from lowtune.profiles.diagnosis.ranking import diagnose, unexamined
+from lowtune.profiles.records import Counters, Diagnosed, Roofline
+from lowtune.profiles.runs import Trial
+from lowtune.search.space import Space, looks_like_a_tile
+from lowtune.workers.compiling import activity_job
+
+_TILE_NAME = re.compile("block|tile|chunk", re.IGNORECASE)
+
+
+def find_activity(task: TuningTask, changes: Settings) -> Activity | None:
+    found = task.compiler.call(activity_job, task.job(changes), seconds=ANATOMY_SECONDS)
+    return found if isinstance(found, Activity) else None
+
+
+def diagnosis(
+    activity: Activity | None,
+    choices: Choices,
+    roofline: Roofline | None,
+    time_us: float | None = None,
+    counters: Counters | None = None,
+) -> list[Diagnosed]:
+    return diagnose(Case(activity, roofline, time_us, counters), choices) if activity else unexamined()
+
+
+def choices_of(task: TuningTask, space: Space, changes: Settings, timed: Sequence[Trial] = ()) -> Choices:
+    knobs = [name for name, knob in all_knobs().items() if not (knob.lacking(task.target) or knob.unsupported())]
+    # A value that the user has set could be searched too.
+    offered: dict[str, Sequence[Plain]] = {
+        name: task.survey.offers[name] for name in space.pinned if name in task.survey.offers
+    }
+    offered |= {name: values for name, values in space.dimensions.items() if values[1:]}
+    is_generated = task.manifest.operators is not None
+    numbers = [name for name in task.constexprs if type(task.current[name]) is int]
+    tiles = [name for name in numbers if is_generated or looks_like_a_tile(task, name)]
+    in_grid = [name for name in tiles if _moves_grid(task, changes, name)]
+    # A width or a group's size looks like a tile too. And a grid that the host computed would not follow one.
+    likely = [name for name in tiles if name in in_grid or (callable(task.launch.grid) and _TILE_NAME.search(name))]
+    return Choices(
+        current={**space.unchanged, **changes},
+        offered=offered,
+        refused={name: space.fixed[name] for name in knobs if name in space.fixed.keys() - space.pinned.keys()},
+        tried={change for trial in timed for change in trial.changes.items()},
+        tiles=[name for name in tiles if name in offered],
+        nameable=[] if is_generated else [name for name in likely if name not in offered],
+        in_grid=in_grid,
+        is_generated=is_generated,
+    )
+
+
+def _moves_grid(task: TuningTask, changes: Settings, name: str) -> bool:
+    now = int(changes.get(name, task.current[name]) or 0)
+    try:
+        return len({task.call({**changes, name: size}).grid for size in (max(1, now // 2), 2 * now)}) > 1
+    except Exception:
+        # The user's grid, heuristics or hooks have no answer for these values.
+        return False
+
+
+def glossary(task: TuningTask, names: Iterable[str]) -> dict[str, str]:
+    """The first line of the docstring of each knob among these settings."""
+    knobs = (find_knob(name) for name in names if name not in task.constexprs)
+    return {knob.name: knob.summary for knob in knobs if knob and knob.summary and not knob.lacking(task.target)}
