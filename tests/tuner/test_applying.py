@@ -140,6 +140,13 @@ def test_one_persistent_binary_serves_a_range_and_is_passed_each_grid(driver, sh
     assert [*binary.src.signature.values()][6:] == ["i32"] * 3
 
 
+def test_a_range_never_serves_a_grid_that_cuda_would_refuse(driver, shift, preset):
+    with lowtune.apply(preset(match={"grid": [2, "1..100000", 1]})):
+        assert is_tuned(shift[2, 65535](torch.ones(1024), torch.ones(1024), 1024, 0.5, BLOCK=512))
+        with pytest.warns(lowtune.PresetWarning, match="its grid"):
+            assert not is_tuned(shift[2, 65536](torch.ones(1024), torch.ones(1024), 1024, 0.5, BLOCK=512))
+
+
 def test_launches_with_one_key_have_one_description(shift):
     whole, other = torch.ones(8192), torch.ones(8192)
     views = [whole[:64], whole[1:65], whole[64:128], whole[:128:2], whole[:64].view(8, 8), whole[:64].view(torch.int32)]

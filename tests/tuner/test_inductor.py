@@ -5,7 +5,6 @@ import json
 import os
 import re
 import runpy
-import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -26,7 +25,7 @@ from lowtune import frontends
 from lowtune.frontends.graph_kernel import GraphIntercepted, operators_in
 from lowtune.frontends.interface import Handler
 from lowtune.launch import gpu
-from lowtune.launch.authored import provenance
+from lowtune.launch.authored import provenance, whole_configs
 from lowtune.launch.identity import source_hash
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.lower import lower
@@ -146,6 +145,15 @@ def test_only_the_blocks_that_inductor_guarantees_are_free_and_within_its_limits
     assert [each is None for each in refusals] == [True, False, False]
 
 
+@pytest.mark.parametrize(("rows", "blocks"), [(8200, [1, 2, 4, 8]), (8201, [1]), (None, None)])
+def test_a_mix_order_reductions_block_never_holds_a_row_past_the_end(compiling, rows, blocks):
+    (stopped,) = launches_of(lambda x: x.amax(1), torch.ones(300, 48))
+    graph = stopped.launched.graph
+    # Inductor makes these only from tensors on a GPU.
+    graph.configs[0].kwargs["RSPLIT_SIZE"] = 16
+    assert graph._free_values(f"    xnumel = {rows}\n" if rows else "").get("XBLOCK") == blocks
+
+
 def test_deterministic_reductions_are_left_alone(compiling):
     with config.patch(deterministic=True):
         seen = launches_of(lambda x, y: (x.sum(1), y + 1), torch.ones(300, 4000), torch.ones(77))
@@ -154,17 +162,19 @@ def test_deterministic_reductions_are_left_alone(compiling):
 
 def test_a_users_kernel_is_reached_when_its_arguments_are_unpacked(compiling):
     @triton.jit
-    def fill(X, n, value, BLOCK: tl.constexpr):
+    def fill(X, n, value, BLOCK: tl.constexpr, num_warps: tl.constexpr):
         at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
         tl.store(X + at, value, at < n)
 
     def filled(x):
-        fill[(3,)](*(x, 300, 1), BLOCK=128)
+        fill[(3,)](*(x, 300, 1), BLOCK=128, num_warps=2)
         return x
 
     stopped = next(each for each in launches_of(filled, torch.ones(300)) if each.launched.kernel.__name__ == "fill")
     call = stopped.launch().resolve(stopped.picks())
     assert (call.grid, call.arguments["BLOCK"], free_constexprs(call.kernel)) == ((3, 1, 1), 128, {})
+    configs = whole_configs(stopped.launch(), [stopped.picks()])
+    assert configs and provenance(stopped.launch(), configs, stopped.picks(), ()).refusal is None
 
 
 @pytest.mark.parametrize("arch", ARCHES)
@@ -181,8 +191,6 @@ def tuned(tmp_path_factory):
     folder = tmp_path_factory.mktemp("compiled")
     variables = {"PYTHONPATH": str(Path(__file__).parents[1]), "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")}
     words = sys.executable, str(PROGRAM), "48", "1024"
-    # With no GPU, a captured program may write no file, so it needs a warm cache.
-    subprocess.run(words, env=os.environ | variables | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
     flags = "--out", "saved", "--kernel", "halve", "--kernel", "triton_red_fused_add_gelu_index*"
     for each in lowtune_json("capture", *flags, "--", *words, cwd=folder, env=variables):
         manifest = folder / each["folder"] / "capture.json"

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +19,7 @@ from lowtune.launch.call import Launch
 from lowtune.launch.identity import source_hash
 from lowtune.launch.settings import Plain
 from lowtune.launch.wrappers import AutotuneLayer, config_values
-from lowtune.lowering.triton_compat.functions import by_name, constexpr_names
+from lowtune.lowering.triton_compat.functions import by_name, compiled_source, constexpr_names
 from lowtune.lowering.triton_compat.generated import Terms, option_names, with_terms
 
 # Each block, with its axis.
@@ -53,7 +54,7 @@ class GraphKernel:
         # They are the same at every launch. A tensor's place comes with the bytes of its elements.
         self.kinds, found = [*map(type, args)], enumerate(map(tensor_of, args))
         self.tensor_places = {place: tensor.element_size() for place, tensor in found if tensor is not None}
-        terms = self._terms(compiled, declared)
+        terms = self._terms(compiled, declared, compiled_source(function))
         self.kernel = with_terms(function, self.own_name, terms)
         if terms["is_generated"]:
             stem = re.sub(r"_\d+$", "", self.own_name)
@@ -61,7 +62,6 @@ class GraphKernel:
             stems = itertools.accumulate([stem.partition("_fused")[0], *terms["operators"]], "{}_{}".format)
             short = max((each for each in stems if len(each) <= NAME_LENGTH), key=len, default="triton")
             self.kernel = with_terms(function, f"{short}_{source_hash(self.kernel)[:6]}", terms)
-        self._free = terms["free"]
 
     @property
     def refusal(self) -> str | None:
@@ -70,6 +70,10 @@ class GraphKernel:
             return "the programs of a cooperative reduction wait for each other, so those kernels are left alone"
         if any(issubclass(kind, tuple) for kind in self.kinds):
             return "a kernel that takes a tuple is left alone inside a compiled graph"
+        if self._meta.get("host_tma_descriptor_args"):
+            return "kernels whose descriptors Inductor makes on the host are left alone"
+        if self._meta.get("strict_sum_rblock"):
+            return "Inductor's strict numerics fix the order of sums, so reductions are left alone"
         if self._meta.get("deterministic") and (self._kind in REDUCTIONS or self._meta.get("num_reduction")):
             return "Inductor's deterministic mode fixes the order of sums, so reductions are left alone"
         return None
@@ -114,14 +118,22 @@ class GraphKernel:
     @functools.cached_property
     def _grid_function(self) -> Callable[..., Any]:
         """Takes the extra arguments, and gives a grid function that needs nothing of Inductor's."""
-        # The grid of a mix-order reduction does not depend on its blocks, and Inductor checks their values.
-        symbolic = {} if "RSPLIT_SIZE" in self.configs[0].kwargs else {name: name for name in self._free}
-        lines, is_listed = [], self._meta["grid_type"] == "PrecomputedGrid"
-        for config in self.configs if is_listed else self.configs[:1]:
-            *steps, sizes = self.grid_lines(config.kwargs | symbolic)
-            tuned = {name: value for name, value in config.kwargs.items() if name in self.kernel.arg_names}
-            tests = [f"meta[{name!r}] == {value!r}" for name, value in tuned.items() if name not in self._free]
-            lines += [f"if {' and '.join(tests or ['True'])}:", *(f"    {s}" for s in (*steps, f"return {sizes}"))]
+        lines, first = [], self.configs[0].kwargs
+        if self._kind == "USER_AUTOTUNE":
+            # There is a grid only for each of the user's configs.
+            for config in self.configs:
+                *steps, sizes = self.grid_lines(config.kwargs)
+                tests = [
+                    f"meta[{n!r}] == {value!r}" for n, value in config.kwargs.items() if n in self.kernel.arg_names
+                ]
+                lines += [f"if {' and '.join(tests or ['True'])}:", *(f"    {s}" for s in (*steps, f"return {sizes}"))]
+        else:
+            # Inductor checks the values of these, and no such grid depends on them.
+            checked = {"XBLOCK", "RSPLIT_SIZE"} if "RSPLIT_SIZE" in first or self._kind == "SPLIT_SCAN" else set()
+            *steps, sizes = self.grid_lines(
+                first | {n: n for n in first.keys() - checked if n in self.kernel.arg_names}
+            )
+            lines += [*steps, f"return {sizes}"]
         read = (name for name in self.kernel.arg_names if re.search(rf"(?<!')\b{name}\b", " ".join(lines)))
         body = [*(f"{name} = meta[{name!r}]" for name in read), *lines, "raise LookupError('Inductor has no grid')"]
         scope: dict[str, Any] = {}
@@ -143,8 +155,8 @@ class GraphKernel:
         options = self._autotuner._create_compile_options(first, compiled)
         return {name: value for name, value in options.items() if name in known}
 
-    def _terms(self, compiled: dict[str, Any], declared: set[str]) -> Terms:
-        is_generated, free = self._kind != "USER_AUTOTUNE", self._free_values()
+    def _terms(self, compiled: dict[str, Any], declared: set[str], source: str) -> Terms:
+        is_generated, free = self._kind != "USER_AUTOTUNE", self._free_values(source)
         size_hints = self._autotuner.size_hints or {}
         is_persistent = self._kind == "PERSISTENT_REDUCTION"
         return Terms(
@@ -160,7 +172,7 @@ class GraphKernel:
             depth=size_hints.get("r0_", 1) * size_hints.get("r1_", 1) if is_persistent else 1,
         )
 
-    def _free_values(self) -> dict[str, list[int]]:
+    def _free_values(self, source: str) -> dict[str, list[int]]:
         meta, autotuner, own = self._meta, self._autotuner, self.configs[0].kwargs
         if self._kind not in ("POINTWISE", *REDUCTIONS) or "Combo" in meta["grid_type"]:
             return {}
@@ -175,7 +187,11 @@ class GraphKernel:
                 # Its workspace is sized for the least block.
                 lows.append(meta.get("min_split_scan_rblock", 256))
             values = [2**power for power in range(high.bit_length()) if 2**power >= max(filter(None, lows))]
-            free[name] = [value for value in values if name != "XBLOCK" or not own.get("RSPLIT_SIZE", value) % value]
+            if name == "XBLOCK" and "RSPLIT_SIZE" in own:
+                # Its sum over rows has no mask, so a block must hold no row past the end.
+                rows = re.search(r"^ +xnumel = (\d+)$", source, re.MULTILINE)
+                values = [value for value in values if rows and not math.gcd(int(rows[1]), own["RSPLIT_SIZE"]) % value]
+            free[name] = values
         is_fixed = {"ZBLOCK": autotuner.triton_meta.get("native_matmul"), "XBLOCK": self._kind == "SPLIT_SCAN"}
         return {name: values for name, values in free.items() if values and not is_fixed.get(name)}
 

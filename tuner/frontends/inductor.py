@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from types import MethodType
@@ -25,6 +26,7 @@ class Inductor(Frontend):
     def __init__(self, handler: Handler) -> None:
         super().__init__(handler)
         self._known: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._lock = threading.Lock()
         # They take seconds to import, so each is patched only once the program imports it.
         self._waiting: dict[str, Callable[[Any], None]] = {
             "torch._inductor.runtime.triton_heuristics": self._watch_launches,
@@ -36,11 +38,12 @@ class Inductor(Frontend):
         sys.meta_path.insert(0, self)
 
     def remove(self) -> None:
-        super().remove()
+        with self._lock:
+            super().remove()
+            for autotuner in [*self._known]:
+                vars(autotuner).pop("run", None)
         with contextlib.suppress(ValueError):
             sys.meta_path.remove(self)
-        for autotuner in [*self._known]:
-            vars(autotuner).pop("run", None)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self._waiting:
@@ -65,8 +68,8 @@ class Inductor(Frontend):
             self._give_up(f"{MOVED}: {error}")
 
     def _give_up(self, reason: str) -> None:
-        if self._handler:
-            self._handler.unreachable(COMPILED, reason)
+        if handler := self._handler:
+            handler.unreachable(COMPILED, reason)
 
     def _watch_launches(self, module: Any) -> None:
         kind = module.CachingAutotuner
@@ -77,13 +80,18 @@ class Inductor(Frontend):
         @functools.wraps(original)
         def run(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
             # A subclass with a `run` of its own benchmarks each launch.
-            if thread.is_inside or kwargs.get("benchmark_run") or type(autotuner).run is not run or not self._handler:
+            handler = self._handler if type(autotuner).run is run else None
+            if thread.is_inside or kwargs.get("benchmark_run") or not handler:
                 return original(autotuner, *args, **kwargs)
             # The caller may hold this function from before the first launch.
             if "run" not in vars(autotuner):
                 own = MethodType(original, autotuner)
-                autotuner.run = self._redirected(autotuner, own, args) or own
-                self._known.add(autotuner)
+                redirected = self._redirected(autotuner, own, args, handler) or own
+                with self._lock:
+                    if self._handler:
+                        autotuner.run = redirected
+                        self._known.add(autotuner)
+                return redirected(*args, **kwargs)
             return autotuner.run(*args, **kwargs)
 
         self._patch(kind, "run", run)
@@ -91,10 +99,9 @@ class Inductor(Frontend):
         for name in ("autotune_to_one_config", "coordinate_descent_tuning"):
             self._patch(kind, name, _aside()(getattr(kind, name)))
 
-    def _redirected(self, autotuner: Any, own: Run, args: tuple[Any, ...]) -> Run | None:
+    def _redirected(self, autotuner: Any, own: Run, args: tuple[Any, ...], handler: Handler) -> Run | None:
         from lowtune.frontends.graph_kernel import GraphKernel
 
-        assert self._handler is not None
         if autotuner.inductor_meta.get("store_cubin"):
             self._give_up(CPP_WRAPPER)
             return None
@@ -108,7 +115,7 @@ class Inductor(Frontend):
             return None
         for each in accountants:
             each.alias(graph.own_name, graph.kernel.__name__)
-        return self._handler.redirect(Launchable(graph.kernel, [], own, graph=graph))
+        return handler.redirect(Launchable(graph.kernel, [], own, graph=graph))
 
     def _watch_cpp_wrappers(self, module: Any) -> None:
         kind = module.CppWrapperCodeCache

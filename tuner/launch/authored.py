@@ -34,7 +34,7 @@ def whole_configs(launch: Launch, listed: Sequence[Settings]) -> list[dict[str, 
     """
     choices: list[list[Settings]] = []
     for layer in (layer for layer in launch.layers if isinstance(layer, AutotuneLayer)):
-        names = {name for config in layer.configs for name in config.kwargs}
+        names = {name for config in layer.configs for name in config.all_kwargs()}
         choices.append([each for each in listed if each.keys() & launch.kernel.arg_names <= names])
     tuned = {name for config in listed for name in config}.intersection(launch.kernel.arg_names)
     given = {

@@ -139,7 +139,7 @@ class GraphDispatcher:
             "return True",
         ]
         binary = {"launch": compiled.run, "function": compiled.function, "packed": compiled.packed_metadata}
-        scope = {"grid": grid, "allows": entry.match.grid_guard(), "uses": uses, "compiled": compiled}
+        scope = {"grid": grid, "allows": self._selection.grid_guard(served), "uses": uses, "compiled": compiled}
         scope |= {"runtime": RUNTIME, "set_allocator": triton.set_allocator, "allocate": _allocate}
         return _defined(source, scope | binary | constants)
 

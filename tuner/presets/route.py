@@ -43,7 +43,7 @@ class Route:
         self._selection, self._keyer, self._uses, self._kernel = selection, keyer, uses, launch.kernel
         settings = served.entry.settings if served else {}
         self._recipe = Recipe(launch.kernel, launch.layers, settings)
-        self._allows = served.entry.match.grid_guard() if served else lambda x, y, z: True
+        self._allows = selection.grid_guard(served) if served else lambda x, y, z: True
         # A program that passes by the autotuner leaves it alone.
         self._wrappers = [] if stopped.pick else stopped.launched.wrappers
         self._replaced = [*stopped.pick.all_kwargs()] if stopped.pick else []

@@ -32,6 +32,8 @@ from lowtune.lowering.launch_plan import MOST_PROGRAMS
 
 FORMAT = 1
 _before, _after = core.no_info_before_validator_function, core.no_info_after_validator_function
+# The most programs along a grid's second or third axis.
+CUDA_AXIS = 2**16 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +59,15 @@ class Match(Signature):
         free = [name for name, value in named if has_range(value) or value == ANY_INT]
         return frozenset(free + ["grid"] * self.has_ranges)
 
-    def grid_guard(self) -> Callable[[int, int, int], bool]:
+    def grid_guard(self, vendor: str = "") -> Callable[[int, int, int], bool]:
         """A quick test of a launch's grid."""
         if not self.has_ranges:
             return lambda *grid: grid == self.grid
         sizes = (size if isinstance(size, Dimension) else Dimension(size, size) for size in self.grid)
         (x0, x1, dx), (y0, y1, dy), (z0, z1, dz) = ((each.low, each.high, each.divisor) for each in sizes)
+        if vendor == "nvidia":
+            # A smaller tile than the author's may need more programs along these axes than CUDA launches.
+            y1, z1 = min(y1, CUDA_AXIS), min(z1, CUDA_AXIS)
 
         def is_within(x: int, y: int, z: int) -> bool:
             return x0 <= x <= x1 and y0 <= y <= y1 and z0 <= z <= z1

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lowtune.frontends.intercepted import Intercepted
@@ -129,6 +129,10 @@ class Selection:
         placed = [Served(entry, _provenance(stopped, entry)) for entry in entries]
         reasons = (origin.refusal for _, origin in placed if origin.refusal)
         return [each for each in placed if not each.origin.refusal], next(reasons, self._no_entry)
+
+    def grid_guard(self, served: Served) -> Callable[[int, int, int], bool]:
+        assert self._gpu is not None
+        return served.entry.match.grid_guard(self._gpu.target.vendor)
 
     def variant(self, served: Served, call: Call) -> Variant:
         """One serves all of an entry's launches, since it is made without the facts that vary among them."""

@@ -5,6 +5,7 @@ Its kernels are compiled to real binaries. The driver records their launches, so
 
 import torch
 import triton
+from torch._dynamo.device_interface import CpuInterface
 from torch._inductor import scheduler
 from torch._inductor.runtime import hints, triton_helpers, triton_heuristics
 
@@ -33,5 +34,6 @@ def install(patch):
     for module in (torch.utils._triton, scheduler):
         patch.setattr(module, "has_triton", lambda *_, **__: True)
     patch.setattr(triton_heuristics.CachingAutotuner, "get_device_interface", lambda _: Interface)
+    patch.setattr(CpuInterface, "raise_if_triton_unavailable", staticmethod(lambda *_: None), raising=False)
     # The last config wins.
     patch.setattr(triton_heuristics.CachingAutotuner, "bench", lambda self, one, *_, **__: -self.launchers.index(one))

@@ -77,6 +77,7 @@ class Guard:
         if open_files.detach(may_change, flush=not self._is_fork):
             self._state.note_unfinished_file()
         os.environ["TMPDIR"], os.environ["TRITON_CACHE_DIR"] = str(self._temporary), str(self._temporary / "triton")
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self._temporary / "inductor")
         os.environ[INHERITED] = str(self._folder)
         self._is_protected = True
         self._state.note_protected()
