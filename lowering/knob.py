@@ -13,6 +13,8 @@ from lowtune.lowering.targets import Target
 
 AUTO = "auto"
 KnobValue = int | str
+# Of the reasons that single arguments or loops are refused for.
+MAX_REASONS = 6
 # For `Knob.withheld`.
 NOT_RUN_ON_A_GPU = "it has not been run on a GPU yet"
 
@@ -127,7 +129,9 @@ class ScopedKnob(Knob):
             except KnobRefused as refusal:
                 reasons.append(str(refusal))
         if not values:
-            raise KnobRefused(next(iter(reasons), f"it bears on no {self.per}"))
+            distinct = [*dict.fromkeys(reasons)] or [f"it bears on no {self.per}"]
+            more = [f"and {len(distinct) - MAX_REASONS} more"] * (len(distinct) > MAX_REASONS)
+            raise KnobRefused("; ".join([*distinct[:MAX_REASONS], *more]))
         return list(dict.fromkeys(values))
 
     def safe_scopes(self, site: Site) -> list[str]:

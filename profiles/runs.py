@@ -43,7 +43,7 @@ class Finding(BaseModel):
 
 
 class Rejection(BaseModel):
-    """All the trials that failed for one cause, and the worst of them."""
+    """All the trials that failed for one cause and with like messages, and the worst of them."""
 
     cause: str
     count: int
@@ -51,6 +51,8 @@ class Rejection(BaseModel):
     argument: str | None
     trial: int
     message: str
+    # The settings that all of them have, with their values among them.
+    shared: dict[str, list[Plain]] = {}
 
 
 class Edit(BaseModel):
@@ -61,6 +63,22 @@ class Edit(BaseModel):
     line: int | None
     before: str
     after: str
+
+    def makes(self, name: str, value: Plain) -> bool:
+        return f", {name}={value}," in f", {self.setting},"
+
+
+class Edited(BaseModel):
+    """The kernel with all of its edits and nothing else, measured against the baseline."""
+
+    baseline_us: float
+    best_us: float
+    speedup: float
+    interval: tuple[float, float]
+    # The winner's settings that have no edit.
+    left_out: dict[str, Plain] = {}
+    # What must hold at every launch, since no preset guards an edit.
+    conditions: list[str] = []
 
 
 class Trial(BaseModel):
@@ -137,6 +155,7 @@ class LaunchResult(BaseModel):
     # The user's `exact`, `rtol`, `atol` and `reference`, where given.
     check: dict[str, Plain] = {}
     edits: list[Edit] = []
+    edited: Edited | None = None
     # Where one entry covers this launch and others: its sizes, and what it sets.
     range: dict[str, Plain] = {}
     range_config: dict[str, Plain] = {}
@@ -173,6 +192,8 @@ class LaunchResult(BaseModel):
 class Run(BaseModel):
     format: int = FORMAT
     triton: str
+    # Of lowtune and torch.
+    versions: dict[str, str] = {}
     source: str
     # The command that applies this run's presets, or that verifies its shortlists.
     next_command: str = ""

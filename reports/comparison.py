@@ -29,6 +29,13 @@ class Pairing:
     only_first: list[LaunchResult]
     only_second: list[LaunchResult]
 
+    @property
+    def speedup(self) -> float | None:
+        """Over the pairs that have both times, each as often as the first program made it."""
+        timed = [each for each in self.pairs if each.speedup]
+        first = sum(each.first.count * (each.first.best_us or 0) for each in timed)
+        return _ratio(first, sum(each.first.count * (each.second.best_us or 0) for each in timed))
+
     def data(self) -> dict[str, Any]:
         """For `--json`."""
         shown = {"kernel", "arguments", "evidence", "verdict", "baseline_us", "best_us", "speedup", "config"}
@@ -42,6 +49,7 @@ class Pairing:
             for each in self.pairs
         ]
         return {
+            "speedup": self.speedup,
             "pairs": pairs,
             "only_first": [*map(brief, self.only_first)],
             "only_second": [*map(brief, self.only_second)],

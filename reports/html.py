@@ -14,8 +14,10 @@ from plotly.offline import get_plotlyjs
 from lowtune.profiles.records import AT_LIMIT
 from lowtune.profiles.runs import Run
 from lowtune.reports import (
+    commands,
     comparison,
     diff,
+    editing,
     importance,
     plots,
     quantities,
@@ -35,9 +37,10 @@ SCRIPTS = ("unpack.js", "plots.js", "tables.js", "pictures.js", "page.js")
 
 
 def render(run: Run, table_digest: str = "") -> str:
-    launches = totals.by_time_saved([launch for launch in run.launches if not (launch.is_left or launch.follows)])
-    left = sorted((launch for launch in run.launches if launch.is_left), key=lambda launch: launch.rank)
-    followers = sorted((launch for launch in run.launches if launch.follows), key=lambda launch: launch.rank)
+    every = totals.with_timed_shares(run.launches)
+    launches = totals.by_time_saved([launch for launch in every if not (launch.is_left or launch.follows)])
+    left = sorted((launch for launch in every if launch.is_left), key=lambda launch: launch.rank)
+    followers = sorted((launch for launch in every if launch.follows), key=lambda launch: launch.rank)
     with_plots = any(launch.history or launch.roofline for launch in launches)
     diffs = 2 * sum(bool(launch.tuned.anatomy) for launch in launches)
     data = {"run": run, "launches": launches, "left": left, "followers": followers, "table_digest": table_digest}
@@ -75,7 +78,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    modules = (comparison, diff, importance, plots, sides, source, totals, trial_table, wording)
+    modules = (commands, comparison, diff, editing, importance, plots, sides, source, totals, trial_table, wording)
     environment.globals.update({module.__name__.rpartition(".")[2]: module for module in modules}, AT_LIMIT=AT_LIMIT)
     numbers = (quantities.duration, quantities.energy, quantities.factor, quantities.plain)
     others = (quantities.typeset, quantities.capitalised, quantities.with_code, as_json, packed)

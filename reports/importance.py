@@ -1,5 +1,6 @@
-"""How much of the spread among trials each setting explains."""
+"""How much each setting matters: by the winner's ablation, or where there is none, by a fit to the trials."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowtune.profiles.records import Plain
-from lowtune.profiles.runs import Trial
+from lowtune.profiles.runs import LaunchResult, Trial
 
 MIN_TRIALS = 5
 # The fit is cubic in this, and a value that was hardly tried says little.
@@ -26,6 +27,21 @@ class Importance:
     # The value with the lowest fitted cost, and that cost as a multiple of the cost as shipped.
     best_value: Plain
     best_factor: float
+
+
+def ranking(result: LaunchResult) -> list[Importance]:
+    """A fit could contradict a measured verdict, so it stands in only where no ablation is made."""
+    if result.evidence != "measured":
+        return importances(result.history)
+    worth = [each for each in result.worth if each.factor and not each.is_dropped]
+    gains = [max(0, math.log(each.factor or 1)) for each in worth]
+    if len(worth) < 2 or not sum(gains):
+        return []
+    found = (
+        Importance(each.setting, gain / sum(gains), each.value, math.exp(-gain))
+        for each, gain in zip(worth, gains, strict=True)
+    )
+    return sorted(found, key=lambda each: -each.share)
 
 
 def importances(history: list[Trial]) -> list[Importance]:

@@ -41,7 +41,7 @@ def plain(value: object) -> str:
 def typeset(sentence: str) -> str:
     """One of lowtune's own sentences, with the signs that a terminal does without."""
     sentence = re.sub(r"(?<=\d )u(?=[sJ]\b)", "µ", sentence)
-    return re.sub(r"(?<=\d)x\b", TIMES, sentence).replace(" -> ", " → ")
+    return re.sub(r"(?<=\d)x\b", TIMES, sentence).replace(" -> ", " → ").replace(" +/- ", " ± ")
 
 
 def with_code(sentence: str) -> Markup:

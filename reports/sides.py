@@ -125,5 +125,5 @@ def _changed(stock: Sequence[Picture], tuned: Sequence[Picture]) -> list[Pair]:
         {picture.title: picture for picture in each if math.prod(picture.shape) > 1} for each in (stock, tuned)
     )
     pairs = [Pair(title, before.get(title), after.get(title)) for title in before | after]
-    changed = [pair for pair in pairs if pair.stock != pair.tuned]
+    changed = [pair for pair in pairs if not (pair.stock and pair.tuned) or grids(pair.stock) != grids(pair.tuned)]
     return sorted(changed, key=lambda pair: not (pair.stock and pair.tuned))

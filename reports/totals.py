@@ -21,6 +21,10 @@ class Totals:
     def best_us(self) -> float:
         return self.baseline_us - self.saved_us
 
+    @property
+    def speedup(self) -> float | None:
+        return self.baseline_us / self.best_us if self.baseline_us and self.best_us > 0 else None
+
 
 def saved_us(result: LaunchResult) -> float | None:
     if result.baseline_us is None or result.best_us is None:
@@ -31,6 +35,21 @@ def saved_us(result: LaunchResult) -> float | None:
 def by_time_saved(launches: list[LaunchResult]) -> list[LaunchResult]:
     """Those with no time follow, in the order of their tuning."""
     return sorted(launches, key=lambda each: (saved_us(each) is None, -(saved_us(each) or 0), each.rank))
+
+
+def with_timed_shares(launches: list[LaunchResult]) -> list[LaunchResult]:
+    """The timed launches divide their joint share by their own times, so that the two agree where both are shown.
+
+    The program's events, from which the shares come, make a short launch seem longer.
+    """
+    shown = [each.model_copy() for each in launches]
+    for field in ("share", "program_share"):
+        timed = [each for each in shown if each.baseline_us and getattr(each, field)]
+        weights = [each.count * (each.baseline_us or 0) for each in timed]
+        joint = sum(getattr(each, field) for each in timed)
+        for each, weight in zip(timed, weights, strict=True):
+            setattr(each, field, joint * weight / (sum(weights) or 1))
+    return shown
 
 
 def totals(launches: list[LaunchResult]) -> Totals:

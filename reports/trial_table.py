@@ -2,10 +2,10 @@
 
 import csv
 import io
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from lowtune.profiles.records import Plain
+from lowtune.profiles.rejections import rejections
 from lowtune.profiles.runs import LaunchResult, Rejection, Run
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def page_rows(result: LaunchResult) -> list[list[object]]:
             trial.spill_bytes,
             trial.shared_bytes,
             trial.occupancy,
-            trial.status.replace("_", " "),
+            ": ".join([trial.status, *([trial.finding.cause] if trial.finding else [])]).replace("_", " "),
             trial.message,
         ]
         for trial in result.history
@@ -57,20 +57,8 @@ def page_rows(result: LaunchResult) -> list[list[object]]:
 
 
 def failures(result: LaunchResult) -> list[Rejection]:
-    """By cause. A run that stored no rejections still has its trials' statuses."""
-    failed = [trial for trial in result.history if trial.status != "ok"]
-    first = {trial.status: trial for trial in reversed(failed)}
-    return result.rejections or [
-        Rejection(
-            cause=status,
-            count=count,
-            worst_error=None,
-            argument=None,
-            trial=first[status].number,
-            message=first[status].message,
-        )
-        for status, count in Counter(trial.status for trial in failed).most_common()
-    ]
+    """From the trials where there are any, since a stored run may have grouped them less finely."""
+    return rejections(result.history) or result.rejections
 
 
 def _table(run: Run) -> tuple[list[str], list[dict[str, Plain]]]:

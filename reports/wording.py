@@ -8,14 +8,18 @@ from pathlib import PurePath
 from lowtune.launch.settings import naming_hint, show
 from lowtune.launch.signature import first_shape
 from lowtune.profiles.records import AT_LIMIT, Diagnosed, Roofline, flags
-from lowtune.profiles.runs import LaunchResult, Rejection
+from lowtune.profiles.runs import LaunchResult, Rejection, Run
+from lowtune.reports.totals import totals
+
+# Two runs of one binary differ by about this much.
+DRIFT = 1.02
 
 
 def headline(result: LaunchResult) -> str:
     if result.objective == "energy" and result.verdict in ("gain", "no gain"):
         return _energy_headline(result)
     if result.verdict == "gain":
-        interval = " (99% interval {:.2f}x to {:.2f}x)".format(*result.interval) if result.interval else ""
+        interval = f" (99% interval {between(result.interval)})" if result.interval else ""
         times = f"{result.baseline_us:.1f} us -> {result.best_us:.1f} us"
         return f"{result.speedup:.2f}x faster, {times}{interval}, {result.evidence}"
     if result.verdict == "no gain":
@@ -34,10 +38,21 @@ def _energy_headline(result: LaunchResult) -> str:
     if before and after:
         text += f", {energy(before)} -> {energy(after)}"
     if result.energy_interval:
-        text += " (99% interval {:.2f}x to {:.2f}x)".format(*result.energy_interval)
+        text += f" (99% interval {between(result.energy_interval)})"
     if result.speedup:
         text += f"; {pace(result.speedup)}, {result.baseline_us:.1f} us -> {result.best_us:.1f} us"
     return f"{text}, {result.evidence}"
+
+
+def between(bounds: tuple[float, float], digits: int = 2) -> str:
+    """With a third decimal where two would read alike. No more are stored."""
+    low, high = (f"{each:.{digits}f}x" for each in bounds)
+    return f"{low} to {high}" if low != high else between(bounds, 3) if digits < 3 else f"{low} +/- 0.001"
+
+
+def tone(speedup: float | None) -> str:
+    """The class that colours a ratio of two times taken apart."""
+    return "quiet" if not speedup or 1 / DRIFT < speedup < DRIFT else "good" if speedup > 1 else "bad"
 
 
 def pace(speedup: float) -> str:
@@ -122,9 +137,35 @@ def cautions(result: LaunchResult) -> list[str]:
     return list(dict.fromkeys([*result.warnings, *(flags(result.telemetry) if result.telemetry else [])]))
 
 
-def digest(results: list[LaunchResult]) -> str:
+def own_warnings(result: LaunchResult) -> list[str]:
+    """Those that its telemetry does not repeat."""
+    return [each for each in result.warnings if not (result.telemetry and each in flags(result.telemetry))]
+
+
+def hardware(run: Run) -> str:
+    return ", ".join(dict.fromkeys(each.gpu or each.target for each in run.launches if each.gpu or not _has_gpu(run)))
+
+
+def _has_gpu(run: Run) -> bool:
+    return any(each.gpu for each in run.launches)
+
+
+def versions(run: Run) -> str:
+    return ", ".join(f"{name} {version}" for name, version in {"Triton": run.triton, **run.versions}.items())
+
+
+def total(run: Run) -> str:
+    whole = totals(run.launches)
+    if not whole.speedup:
+        return "Nothing was timed"
+    times = f"{whole.baseline_us:,.1f} us -> {whole.best_us:,.1f} us"
+    count = f"{whole.timed} timed launches, each" if whole.timed > 1 else "one timed launch,"
+    return f"In all {pace(whole.speedup)}, {times}, {' and '.join(whole.evidence)}: {count} as often as it was made"
+
+
+def digest(run: Run, results: list[LaunchResult]) -> str:
     """Markdown for a pull request."""
-    lines = []
+    lines = [f"{total(run)}. On {hardware(run)}, with {versions(run)}. {outlook(run.launches)}".strip(), ""]
     for result in results:
         title = f"{result.kernel} {first_tensor(result)}".strip()
         changes = ", ".join(f"`{name}={value}`" for name, value in result.changes.items())
@@ -144,13 +185,28 @@ def tally(result: LaunchResult) -> str:
     return f"{trials} in {result.seconds:.0f} s" + (f" ({causes})" if causes else "")
 
 
+def shared_settings(rejected: Rejection) -> list[str]:
+    return [f"{name}={' or '.join(map(str, values))}" for name, values in rejected.shared.items()]
+
+
 def rejection(rejected: Rejection) -> str:
-    return f"{rejected.count} {rejected.cause.replace('_', ' ')}; the worst, trial {rejected.trial}: {rejected.message}"
+    shared = f", all with {', '.join(shared_settings(rejected))}" if rejected.shared and rejected.count > 1 else ""
+    cause = rejected.cause.replace("_", " ")
+    return f"{rejected.count} {cause}{shared}; the worst, trial {rejected.trial}: {rejected.message}"
 
 
 def coverage(result: LaunchResult) -> str:
     shown = first_shape(result.range) or next(iter(result.range.values()))
     return f"an entry serves {shown}: {show(result.range_config) or 'as shipped'}"
+
+
+def covered(result: LaunchResult, every: list[LaunchResult]) -> str:
+    """The launches that its entry applies to."""
+    if not result.range:
+        return f"The entry covers only launches with these very arguments: {first_tensor(result)}".removesuffix(": ")
+    alike = [each for each in every if (each.kernel, each.range) == (result.kernel, result.range)]
+    own = f", which has {len(alike)} of the program's sizes and {sum(each.count for each in alike):,} launches"
+    return f"The entry covers {first_shape(result.range) or show(result.range)}{own * (len(alike) > 1)}"
 
 
 def following(result: LaunchResult) -> str:

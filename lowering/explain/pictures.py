@@ -16,7 +16,7 @@ from lowtune.lowering.explain.addresses import Numbers
 from lowtune.lowering.explain.findings import place_of
 from lowtune.lowering.explain.global_memory import accesses_with_callees
 from lowtune.lowering.explain.lowered import Lowered
-from lowtune.lowering.explain.shared_memory import KINDS, shared_transfers
+from lowtune.lowering.explain.shared_memory import KINDS, buffer_label, shared_transfers
 from lowtune.lowering.ir.layouts import expanded, layout_text
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import Op
@@ -68,7 +68,7 @@ def bank_maps(lowered: Lowered) -> list[BankMap]:
     transfers, target = shared_transfers(lowered), lowered.late.target
     alike: dict[tuple[str, TensorType], list[Op]] = {}
     for buffer in find_buffers(lowered.late):
-        if found := _buffer_tile(lowered.late.module, buffer):
+        if found := _buffer_tile(lowered, buffer):
             alike.setdefault(found, []).extend(buffer.users)
     titled = _distinctly_titled((title, (tile, tuple(users))) for (title, tile), users in alike.items())
     maps = []
@@ -96,14 +96,14 @@ def _register_tiles(lowered: Lowered) -> Iterator[tuple[str, TensorType]]:
         yield from ((f"{what}{_where(module, op)}", TensorType(tile.shape, "i32", tile.layout)) for tile in tiles[:1])
 
 
-def _buffer_tile(module: Module, buffer: Buffer) -> tuple[str, TensorType] | None:
+def _buffer_tile(lowered: Lowered, buffer: Buffer) -> tuple[str, TensorType] | None:
     """Its title, and one stage of it. None for a barrier, which a copy signals but does not fill."""
     if any(op.name == "ttng.init_barrier" for op in buffer.users):
         return None
     for op in buffer.users:
         if op.name in _FILLING and op.operands and op.buffers:
             kind = op.buffers[-1]
-            title = " or ".join(sorted(buffer.arguments)) or f"a computed tile{_where(module, op)}"
+            title = buffer_label(lowered, buffer) or f"a computed tile{_where(lowered.late.module, op)}"
             return f"buffer of {title}", TensorType(kind.whole[-len(kind.shape) :], kind.element, kind.layout)
     return None
 

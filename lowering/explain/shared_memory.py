@@ -7,8 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lowtune.lowering.analysis.buffers import find_buffers
-from lowtune.lowering.analysis.dataflow import COPIES_TO_SHARED
+from lowtune.lowering.analysis.accesses import pointer_arguments
+from lowtune.lowering.analysis.buffers import Buffer, find_buffers
+from lowtune.lowering.analysis.dataflow import (
+    ATOMICS,
+    COPIES_TO_SHARED,
+    STORES,
+    address,
+    ancestors,
+    sources_until_loads,
+)
 from lowtune.lowering.explain import banks
 from lowtune.lowering.explain.banks import WIDEST
 from lowtune.lowering.explain.findings import SharedTransfer, place_of
@@ -32,12 +40,22 @@ def shared_transfers(lowered: Lowered) -> dict[Op, SharedTransfer]:
     if lowered.late.options["num_ctas"] > 1:
         # Triton 3.6 aborts when asked for the layout of a cluster's buffer. `scratch` covers those.
         return {}
-    labels = {op: " or ".join(sorted(each.arguments)) for each in find_buffers(lowered.late) for op in each.users}
+    labels = {op: buffer_label(lowered, each) for each in find_buffers(lowered.late) for op in each.users}
     return {
         op: _described(lowered, op, labels.get(op) or "a computed tile")
         for op in lowered.late.module.find(*KINDS)
         if op.tiles and op.buffers
     }
+
+
+def buffer_label(lowered: Lowered, buffer: Buffer) -> str:
+    """The arguments whose data it holds. Empty for a computed tile that is not on its way to one."""
+    if stores := [op for op in buffer.users if op.name in STORES + ATOMICS]:
+        return " or ".join(sorted(pointer_arguments(lowered.late, [address(op) for op in stores])))
+    stored = [op.operands[0] for op in buffer.users if KINDS.get(op.name) == "store" and op.operands]
+    if any("dot" in value.owner.name for value in ancestors(stored, sources_until_loads)):
+        return ""
+    return " or ".join(sorted(buffer.arguments))
 
 
 def _described(lowered: Lowered, op: Op, label: str) -> SharedTransfer:

@@ -140,7 +140,7 @@ def advice_for(suspect: Suspect, choices: Choices) -> str:
     sentences = []
     if untried:
         flags = [f"`--space {name}={','.join(map(str, each[:3]))}`" for name, each in untried.items()]
-        sentences += [f"Search {' or '.join(flags[:MAX_KNOBS])}"]
+        sentences += [f"Tune with {' or '.join(flags[:MAX_KNOBS])}"]
     if remedy.tile and (flags := [flag for name in nameable if (flag := _naming(name, remedy.tile, choices))]):
         sentences += [f"If the result does not depend on the tile, name it: `{' '.join(flags[:MAX_TILES])}`"]
     if not choices.is_generated:

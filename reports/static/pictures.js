@@ -1,6 +1,8 @@
 // A picture's units are about a pixel on a laptop.
 const PICTURE_WIDTH = 576;
 const WIDEST_CELL = 24;
+// Room for a number of two digits.
+const NARROWEST_BLOCK = 18;
 // Far apart for neighbouring warps.
 const WARP_HUES = [217, 150, 35, 285, 185, 350, 85, 250];
 
@@ -25,11 +27,18 @@ function cellsOf({ warps, lanes, banks }) {
   );
 }
 
+/** Where neighbours have different holders, only as many columns as leave room for the numbers. */
+function legible(cells) {
+  const isAlone = (row, x) => row[x - 1]?.holder !== row[x].holder && row[x + 1]?.holder !== row[x].holder;
+  const hasLone = cells.some((row) => row.some((_, x) => isAlone(row, x)));
+  return hasLone ? cells.map((row) => row.slice(0, PICTURE_WIDTH / NARROWEST_BLOCK)) : cells;
+}
+
 /** Neighbours in a row that have one holder are drawn as one block. */
 async function drawPicture(element) {
-  const cells = cellsOf(await unpack(element));
+  const cells = legible(cellsOf(await unpack(element)));
   const width = Math.min(WIDEST_CELL, PICTURE_WIDTH / (cells[0]?.length || 1));
-  const height = cells.length > 8 ? 9 : 16;
+  const height = cells.length > 8 ? 13 : 18;
   const picture = shape("svg", { viewBox: `0 0 ${PICTURE_WIDTH} ${height * cells.length}`, role: "img" });
   cells.forEach((row, y) => {
     for (let start = 0, end = 0; start < row.length; start = end) {

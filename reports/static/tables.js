@@ -36,20 +36,32 @@ function textIn(tag, className, textContent) {
   return Object.assign(document.createElement(tag), { className, textContent });
 }
 
+/** A number is a trial's own, and `name=value` a whole value. Any other word may be part of a setting, a cause or a message. */
+function matches(trial, word) {
+  const settings = trial[1].map((each) => each.toLowerCase());
+  if (/^#?\d+$/.test(word)) return trial[0] === Number(word.replace("#", ""));
+  if (/=./.test(word)) return settings.includes(word);
+  const [outcome, message] = trial.slice(-2);
+  return [...settings, outcome, outcome.replaceAll(" ", "_"), message.toLowerCase()].some((text) => text.includes(word));
+}
+
 function drawTrials(card) {
   const [table, scroller, filter, count] = ["table", ".scroll", "input", "output"].map((name) => card.querySelector(name));
   const [headings, body, trials] = [[...table.tHead.rows[0].cells], table.tBodies[0], embedded(card)];
   const formats = headings.map(({ dataset: { digits = 0 } }) => new Intl.NumberFormat("en", { minimumFractionDigits: digits, maximumFractionDigits: digits }));
   let shown = trials;
+  const glossary = new Map(Object.entries(JSON.parse(card.dataset.glossary)));
+  const chip = (setting) => Object.assign(textIn("code", "chip", setting), { title: glossary.get(setting.split(/[.=]/)[0]) ?? "" });
 
   function addRow(trial) {
     const row = body.insertRow();
     headings.forEach((heading, column) => {
       const [cell, value] = [row.appendChild(textIn("td", heading.className, "")), trial[column]];
       if (Array.isArray(value)) {
-        cell.append(...(value.length ? value.flatMap((each) => [textIn("code", "chip", each), " "]) : [textIn("span", "quiet", "as shipped")]));
+        cell.append(...(value.length ? value.flatMap((each) => [chip(each), " "]) : [textIn("span", "quiet", "as shipped")]));
+        if (trial.at(-1)) cell.append(textIn("div", "quiet", trial.at(-1)));
       } else if (typeof value === "string") {
-        cell.append(textIn("span", value === "ok" ? "quiet" : "bad", value), " ", textIn("span", "quiet", trial.at(-1)));
+        cell.append(textIn("span", value === "ok" ? "quiet" : "bad", value));
       } else if (value !== null) {
         cell.textContent = formats[column].format(value);
       }
@@ -61,8 +73,8 @@ function drawTrials(card) {
   }
 
   function show() {
-    const words = filter.value.toLowerCase().split(" ").filter(Boolean);
-    shown = trials.filter((trial) => words.every((word) => [trial[1], trial.slice(-2)].join(" ").toLowerCase().includes(word)));
+    const words = filter.value.toLowerCase().replaceAll(/\btrial (?=\d)/g, "#").split(/[ ,]/).filter(Boolean);
+    shown = trials.filter((trial) => words.every((word) => matches(trial, word)));
     count.textContent = shown.length < trials.length ? `${shown.length} of ${trials.length}` : trials.length;
     body.replaceChildren();
     scroller.scrollTop = 0;

@@ -105,7 +105,7 @@ def test_advice_follows_what_the_space_offers():
 
     warps = {"num_warps": [2, 1, 8, 4]}
     assert re.findall(r"`(.*?)`", advice()) == []
-    assert "Search `--space num_warps=4,8`" in advice(offered=warps)
+    assert "Tune with `--space num_warps=4,8`" in advice(offered=warps)
     tried = advice(offered=warps, tried={("num_warps", 4)})
     assert "--space" not in tried and "has tried `num_warps`" in tried
     assert "`num_warps` is not searched: it has a data race." in advice(refused={"num_warps": "it has a data race"})
@@ -119,6 +119,12 @@ def test_rewrites_leave_the_counted_traffic_as_it_is(settings):
     moved = [{each.access.argument: each.bytes for each in found.traffic} for found in (stock, rewritten)]
     assert moved[0] == moved[1] == {"A": 136 * 128 * 8192 * 2, "B": 136 * 256 * 8192 * 2, "C": 17 * 128 * 2048 * 2}
     assert rewritten.programs == (132 if "persistent" in settings else 136)
+
+
+def test_fused_programs_count_as_one():
+    fused = case_of(SLOW["small_programs"].launch("cpu"), program_fusion=8)
+    assert (fused.activity.programs, [each.bytes for each in fused.activity.traffic]) == (2**15, [2**26] * 2)
+    assert SLOW["small_programs"].cause not in causes(fused)
 
 
 def test_a_kernel_with_descriptors_is_counted():

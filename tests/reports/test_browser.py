@@ -4,15 +4,16 @@ import shutil
 
 import pytest
 
-from lowtune.profiles.runs import Worth
+from lowtune.profiles.records import Diagnosed
+from lowtune.profiles.runs import Finding, Trial, Worth
 from lowtune.reports.html import render, render_comparison
 from lowtune.reports.trial_table import as_csv
-from support.runs import MARKUP, complete, gain, run_of, trials
+from support.runs import MARKUP, complete, gain, roofline, run_of, trials
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 PATIENCE_MS = 60_000
-LAPTOP = {"width": 1366, "height": 768}
+LAPTOP = {"width": 1280, "height": 720}
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,7 @@ def opened(browser, tmp_path):
 
     yield open_page
     page.close()
-    assert (complaints, requests) == ([], [file.as_uri()])
+    assert (complaints, {*requests}) == ([], {file.as_uri()})
 
 
 def unfold(page):
@@ -108,6 +109,8 @@ def test_markup_is_shown_as_text(opened):
         ".alert",
         ".changes",
         ".command",
+        ".advice",
+        ".conditions",
         ".listing .line",
         ".remark",
         ".diff",
@@ -143,3 +146,62 @@ def test_long_settings_fit_the_first_screen(opened):
     worth = [Worth(setting=k, value=v, shipped="auto", factor=1.1, interval=(1.09, 1.11)) for k, v in changes.items()]
     page = opened(render(run_of(gain(changes=changes, shipped=dict.fromkeys(changes, "auto"), worth=worth))))
     assert page.locator(".card:has(.changes)").evaluate("card => card.scrollWidth - card.clientWidth") == 0
+
+
+def test_long_names_leave_every_column_on_the_screen(opened):
+    cause = Diagnosed(cause="too little work in a program", evidence="few bytes", advice="Give it more.")
+    name, shape = "triton_red_fused" + "__to_copy_add_native_layer_norm" * 8, "bfloat16[1024, 4096, 32, 128, 16, 2]"
+    common = {"arguments": {"X": f"{shape} strides [1]"}, "roofline": roofline(20), "warnings": ["hot"], "share": 0.5}
+    run = run_of(*(gain(kernel=f"{name}{n}", count=10**6, diagnosis=[cause], **common) for n in range(2)))
+    other = run_of(run.launches[0], gain(kernel=f"{name}_new", **common))
+    for html, tables in ((render(run), 1), (render_comparison(run, other, ("a", "b")), 3)):
+        page = opened(html)
+        found = page.locator("section").first.locator("table").all()
+        assert len(found) == tables and page.evaluate("document.documentElement.scrollWidth") <= LAPTOP["width"]
+        for table in found:
+            assert table.evaluate("table => table.offsetWidth - table.parentElement.clientWidth") <= 0
+        assert page.locator("td .name").first.get_attribute("title") == f"{name}0"
+
+
+def test_the_filter_takes_whole_values_causes_and_numbers(opened):
+    unwritten = Finding(cause="stray_write", argument="Y")
+    message = "Y differs at 16 places, " + "and this goes on " * 5
+    failed = Trial(number=12, seconds=2, changes={"BLOCK": 1}, status="wrong", finding=unwritten, message=message)
+    page = opened(render(run_of(gain(history=[*trials(12), failed], glossary={"num_warps": "Warps in a program."}))))
+    page.locator(".trials th").first.click()
+    for typed, numbers in {
+        "num_warps=1": [5, 10],
+        "NUM_WARPS=16, loop_stages": [9],
+        "1": [1],
+        "trial 10": [10],
+        "stray write": [12],
+        "stray_write": [12],
+        "differs": [12],
+        "16": [],
+    }.items():
+        page.get_by_label("Filter the trials").fill(typed)
+        expect(page.locator(".trials tbody td:first-child")).to_have_text([*map(str, numbers)])
+    page.get_by_label("Filter the trials").fill("12")
+    assert page.locator(".trials tbody div").evaluate("message => message.offsetHeight") < 45
+    page.get_by_label("Filter the trials").fill("10")
+    expect(page.locator(".trials tbody .chip")).to_have_attribute("title", "Warps in a program.")
+
+
+def test_a_loss_looks_unlike_a_tie_and_a_gain(opened):
+    first, second = (
+        [gain(kernel=f"k{n}", best_us=us) for n, us in enumerate(each)] for each in ([80] * 3, [99, 80, 70])
+    )
+    page = opened(render_comparison(run_of(*first), run_of(*second), ("a", "b")))
+    cells = page.locator(".sortable tbody td:last-child")
+    assert len({*cells.evaluate_all("all => all.map(each => getComputedStyle(each).color)")}) == 3
+    expect(page.locator(".total .bad")).to_have_text("1.04\N{MULTIPLICATION SIGN} slower")
+
+
+def test_the_numbers_in_a_picture_can_be_read(opened):
+    run = complete("a")
+    for number, side in enumerate((run.launches[0].stock, run.launches[0].tuned)):
+        picture = side.anatomy.layouts[0]
+        picture.warps, picture.lanes = [[number] * 64] * 32, [[*range(32)] * 2] * 32
+    picture = opened(render(run)).locator(".picture svg").first
+    label, block = (picture.locator(tag).last.bounding_box() for tag in ("text", "rect"))
+    assert label["height"] >= 11 and label["width"] < block["width"]

@@ -1,7 +1,7 @@
 from html.parser import HTMLParser
 
 from lowtune.profiles.records import Telemetry, flags
-from lowtune.profiles.runs import LaunchResult, Run, Trial, Worth
+from lowtune.profiles.runs import Edit, LaunchResult, Run, Trial, Worth
 from lowtune.reports.html import render, render_comparison
 from support.runs import UNTIMED, estimate, gain, roofline, run_of, side, trials
 
@@ -95,7 +95,10 @@ def test_the_index_orders_kernels_by_time_saved_and_adds_them_up():
         gain(kernel="often", count=10),
         gain(kernel="skipped", is_left=True, reason="left out by the budget", **untuned),
     )
-    assert "250.0 µs saved" in text and "2 of 2 timed launches gained" in text
+    assert (
+        "1.29\N{MULTIPLICATION SIGN} faster in these kernels250.0 µs saved" in text
+        and "2 of 2 timed launches gained" in text
+    )
     index = text.partition("Kernels by time saved")[2]
     assert index.index("often") < index.index("seldom") < index.index("refused") < index.index("skipped")
     assert "It reads addresses" in text and "left out by the budget" in text
@@ -117,3 +120,48 @@ def test_a_comparison_pairs_launches_by_kernel_and_arguments():
 
 def test_five_thousand_trials_stay_under_ten_megabytes():
     assert len(render(run_of(gain(history=trials(5000)))).encode()) < 10e6
+
+
+def test_throttling_has_one_badge():
+    card = Telemetry(throttling=["power"])
+    badges = [
+        render(run_of(gain(telemetry=card, warnings=[*flags(card), *more]), gain())).count('class="badge warning"')
+        for more in ([], ["another"])
+    ]
+    assert badges == [1, 2]
+
+
+def test_an_interval_shows_the_digit_in_which_its_ends_differ():
+    assert "1.228x to 1.232x" in shown(gain(interval=(1.228, 1.232)))
+    assert "1.230x +/- 0.001" in shown(gain(interval=(1.23, 1.23)))
+
+
+def test_the_summary_to_copy_starts_with_the_total_the_gpu_and_the_versions():
+    text = shown(gain(count=3), gain(best_us=60), versions={"torch": "2.11"})
+    assert "In all 1.33x faster, 400.0 us -> 300.0 us, measured" in text
+    assert "On H100, with Triton 3.6.0, torch 2.11" in text
+
+
+def test_shares_follow_the_times_beside_them():
+    text = shown(gain(baseline_us=125.6, share=0.041), gain(kernel="long", baseline_us=165.9, share=0.036))
+    assert "4.4%165.9 µs" in text.replace("% ", "%") and "3.3%125.6 µs" in text.replace("% ", "%")
+
+
+def test_applying_names_the_launches_that_the_entry_covers():
+    assert "covers only launches with these very arguments: float32[99]" in shown(gain())
+    ranged = {"range": {"X": "float32[64..4096] strides [1]"}, "range_config": {"loop_stages": 3}}
+    text = shown(gain(count=5, **ranged), gain(follows=1, count=2, **ranged))
+    assert "covers float32[64..4096], which has 2 of the program's sizes and 7 launches" in text
+
+
+def test_pictures_that_would_look_alike_are_left_out():
+    tuned = side("a", 2)
+    tuned.anatomy.banks[0].layout = "another name"
+    assert "Changed banks" not in shown(gain(stock=side("a", 2), tuned=tuned))
+    assert "Changed banks" in shown(gain(stock=side("a", 2), tuned=side("a", 4)))
+
+
+def test_a_stored_edit_with_no_time_is_shown_only_if_it_is_the_whole_winner():
+    edits = [Edit(setting="loop_stages=3", file="k.py", line=2, before="range(n)", after="tl.range(n)")]
+    assert "tl.range(n)" in shown(gain(edits=edits))
+    assert "tl.range(n)" not in shown(gain(edits=edits, changes={"loop_stages": 3, "tma": "on"}))

@@ -1,10 +1,11 @@
 """Runs with made-up figures, for the report's tests."""
 
 from lowtune.profiles.anatomy import Anatomy, BankPicture, LayoutPicture, Listing, Note
-from lowtune.profiles.records import Counters, Roofline, Telemetry, Work
-from lowtune.profiles.runs import Edit, LaunchResult, Rejection, Run, Side, Trial, Worth
+from lowtune.profiles.records import Counters, Diagnosed, Roofline, SourceLine, Telemetry, Work
+from lowtune.profiles.runs import Edit, Edited, LaunchResult, Rejection, Run, Side, Trial, Worth
 
 MARKUP = '</script><img src="x"><b>&amp;<!--'
+TIMES = {"baseline_us": 100, "best_us": 90, "speedup": 1.111, "interval": (1.1, 1.12)}
 UNTIMED = dict.fromkeys(("baseline_us", "best_us", "speedup", "interval", "gpu"))
 
 
@@ -89,6 +90,9 @@ def complete(text):
         roofline=roofline(60),
         telemetry=Telemetry(clock_mhz=1500, throttling=[text]),
         edits=[Edit(setting=text, file=text, line=2, before=text, after=text)],
+        edited=Edited(**TIMES, left_out={text: text}, conditions=[text]),
+        diagnosis=[Diagnosed(cause=text, evidence=text, source=SourceLine(file=text, line=2, text=text), advice=text)],
+        glossary={text: text},
         rejections=[Rejection(cause=text, count=1, worst_error=2, argument=text, trial=2, message=text)],
         tolerance={text: 0.01},
         range={text: text},

@@ -51,7 +51,7 @@ def test_a_dots_picture_is_the_instructions_fragment():
 
 def test_bulk_copies_have_buffers_and_barriers_have_no_picture():
     found = anatomy_job(job_of(make_case("descriptors").launch, "sm90"))
-    assert titles(found.banks) == ["buffer of A", "buffer of B", "buffer of a computed tile"]
+    assert titles(found.banks) == ["buffer of A", "buffer of B", "buffer of C"]
     assert titles(found.layouts) == ["dot", "store C"]
 
 
@@ -88,3 +88,11 @@ def test_facts_and_texts_survive_a_failure_to_explain(monkeypatch):
     found = anatomy_job(job)
     assert found == anatomy_job(job, with_findings=False)
     assert found.facts and found.ttgir and found.assembly and found.listings and not found.notes
+
+
+@pytest.mark.parametrize(("arch", "settings"), [("sm90", {"tma": "on"}), ("gfx942", {})])
+def test_a_buffer_is_not_named_after_the_operands_of_the_dot_that_fills_it(arch, settings):
+    found = anatomy_job(job_of(make_case("attention").launch, arch, **settings))
+    titles = [each.title for each in found.banks]
+    assert not [text for text in (*titles, *(each.text for each in found.notes)) if re.search(r"of \w+ or ", text)]
+    assert ("buffer of Out" in titles) == ("tma" in settings)

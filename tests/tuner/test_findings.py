@@ -1,5 +1,6 @@
+from lowtune.profiles.rejections import rejections
 from lowtune.profiles.runs import Finding, Trial
-from lowtune.session.verdict import doubt_about_baseline, rejections
+from lowtune.session.verdict import doubt_about_baseline
 
 
 def trials(*rows):
@@ -33,3 +34,17 @@ def test_the_baseline_is_doubted_when_unrelated_candidates_agree_against_it():
     assert "3 candidates agree with each other on Y" in doubt_about_baseline(trials(*map(wrong, changes)))
     assert doubt_about_baseline(trials(*(wrong({**each, "BLOCK": 16}) for each in changes))) is None
     assert doubt_about_baseline(trials(*(wrong(each, witness=str(each)) for each in changes))) is None
+
+
+def test_unrelated_refusals_are_counted_apart_with_the_settings_that_they_share():
+    history = trials(({"num_warps": 8}, "ok", None))
+    for changes, message in [
+        ({"num_warps": 8, "num_stages": 5}, "needs 250000 bytes"),
+        ({"num_warps": 8, "num_stages": 6, "tma": "on"}, "needs 300000 bytes"),
+        ({"maxnreg": 24}, "maxnreg is too low"),
+    ]:
+        history.append(Trial(number=len(history), seconds=0, changes=changes, status="refused", message=message))
+    assert [(each.count, each.message, each.shared) for each in rejections(history)] == [
+        (2, "needs 250000 bytes", {"num_stages": [5, 6]}),
+        (1, "maxnreg is too low", {"maxnreg": [24]}),
+    ]

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from lowtune.capture.store import find_captures
+from lowtune.cli.summary import described
 from lowtune.config import Overrides, load_config
 from lowtune.device.bench import Screened
 from lowtune.device.requests import FindRoofline, Measure, Screen
@@ -216,3 +217,31 @@ def test_work_is_counted_although_its_worker_is_killed(home):
         expected = counting_work(task)()
         task.compiler._process.kill()
         assert expected.bytes_written and counting_work(task)() == expected
+
+
+TWO = {"num_warps": [4, 2], "vector_width": ["auto", 32]}
+
+
+def test_an_edit_has_its_own_time_and_names_what_it_leaves_out(tune):
+    result, _ = tune(REAL, dimensions=TWO)
+    assert (round(result.speedup, 2), round(result.edited.speedup, 2)) == (1.39, 1.25)
+    text = "\n".join(described(result))
+    assert "or edit the source: 1.25x faster" in text and "without vector_width=32" in text
+    assert "halve[grid](...), in place of any earlier value: num_warps=2" in text
+    assert "safe only if, at every launch, no thread reads" in text
+
+
+@pytest.mark.parametrize("in_its_trial", [1.19, 0.95])
+def test_an_edit_that_does_not_gain_alone_is_not_shown(tune, in_its_trial):
+    def shares(alone):
+        return lambda settings: {(2, 32): 0.9, (2, "auto"): alone}.get(
+            (settings.get("num_warps", 4), settings.get("vector_width", "auto")), 1
+        )
+
+    result, _ = tune(shares(in_its_trial), shares(1.19), dimensions=TWO)
+    assert (len(result.changes), result.edits, result.edited) == (2, [], None)
+
+
+def test_an_edit_that_is_the_whole_winner_has_the_verdicts_time(tune):
+    result, _ = tune(by_warps({4: 1, 1: 0.5, 2: 0.9}))
+    assert (result.edited.best_us, result.edited.left_out) == (result.best_us, {})

@@ -102,3 +102,15 @@ def test_the_cache_keeps_the_baseline_the_best_and_newest_binaries_and_those_und
     cache.trim(keep=["2"])
     kept = {"baseline", "under way", "2", *map(str, range(5, KEPT_BINARIES + 5))}
     assert {folder.name for folder in tmp_path.iterdir()} == kept
+
+
+def test_a_failed_pass_is_named_with_its_reason_however_much_was_logged_before(worker):
+    worker.call(os.write, 2, b"chatter\n" * 2**18, seconds=60)
+    log = (
+        "k.py:1:0: error: Failures have been detected while processing an MLIR pass pipeline\n"
+        "k.py:1:0: note: Pipeline failed while executing [`PlanCTA` on 'builtin.module' operation]\n"
+        "k.py:3:0: error: invalid layout\n"
+    )
+    code = f"import os; os.write(2, {log.encode()!r}); raise RuntimeError('PassManager::run failed')"
+    message = worker.call(exec, code, seconds=60).message
+    assert message.endswith("PassManager::run failed in Triton's pass PlanCTA. error: invalid layout")

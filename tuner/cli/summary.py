@@ -15,7 +15,7 @@ from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.targets import find_target
 from lowtune.profiles.runs import LaunchResult
 from lowtune.progress import warn
-from lowtune.reports import wording
+from lowtune.reports import editing, totals, wording
 
 # `lowtune replay` does without these.
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ def print_spaces(launches: Sequence[dict[str, Any]], as_json: bool) -> None:
 def summary(launches: list[LaunchResult], commands: dict[str, str], report: Path) -> str:
     """`launches` are in the order of their tuning."""
     lines, every = [], [launch.arguments for launch in launches]
+    outlook, launches = wording.outlook(launches), totals.with_timed_shares(launches)
     for launch in (launch for launch in launches if not (launch.is_left or launch.follows)):
         lines += described(launch, every) + _followers(
             [each for each in launches if each.follows == launch.rank], every
@@ -86,7 +87,7 @@ def summary(launches: list[LaunchResult], commands: dict[str, str], report: Path
         names = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in counts.items())
         lines += ["", f"Not tuned{wording.joint_share(left)}: {names}", f"  {left[0].reason}"]
     lines += [f"note: {notice}" for notice in dict.fromkeys(each for launch in launches for each in launch.notices)]
-    lines += ["", outlook] if (outlook := wording.outlook(launches)) else []
+    lines += ["", outlook] if outlook else []
     lines += ["", f"Report: {report}", *(f"{purpose}\n  {command}" for purpose, command in commands.items())]
     return "\n".join(lines)
 
@@ -102,9 +103,7 @@ def described(launch: LaunchResult, others: Sequence[Mapping[str, Any]] = ()) ->
     lines += [wording.early_stop(launch)] if launch.stopped_at_limit else []
     lines += wording.diagnosis(launch.diagnosis[:SUMMARY_CAUSES], *wording.diagnosed(launch), advised=1)
     lines += [wording.coverage(launch)] if launch.range else []
-    for edit in launch.edits:
-        change = " -> ".join(" ".join(text.split()) for text in (edit.before, edit.after) if text)
-        lines += [f"or edit {edit.file}:{edit.line}: {change}"]
+    lines += editing.in_lines(launch)
     lines += [wording.tally(launch)] if launch.history else []
     lines += [f"  {wording.rejection(each)}" for each in launch.rejections if each.argument]
     if launch.history[1:] and all(trial.status != "ok" for trial in launch.history[1:]):

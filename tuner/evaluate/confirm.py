@@ -11,6 +11,7 @@ from lowtune.evaluate.device import Device, compare_timings
 from lowtune.evaluate.diagnostics import begin_anatomies
 from lowtune.evaluate.task import TuningTask
 from lowtune.launch.settings import Plain, Settings
+from lowtune.lowering.errors import LowtuneError
 from lowtune.profiles.comparison import Comparison
 from lowtune.profiles.runs import Trial, Worth
 from lowtune.workers.compiling import build_job
@@ -72,6 +73,22 @@ class Ablation:
             self.worth[name] = self._worth(name, value, final.speedup, final.interval)
         return sorted(self.worth.values(), key=lambda each: (each.is_dropped, -(each.factor or math.inf)))
 
+    def gain_alone(self, part: Settings) -> Comparison | None:
+        """A part of the winner against the baseline, if it gains time and passes a finalist's check."""
+        has_lost = any((trial.cost or 1) >= 1 and trial.changes == part for trial in self.history)
+        if has_lost or self.config.objective != "time" or not self.permits(part):
+            return None
+        self._try([part])
+        if not self._known[_key(part)]:
+            return None
+        brief = self.config.model_copy(update={"confirm_time": self.config.confirm_time / 4})
+        try:
+            (found,) = compare_timings(self.device, [self.task.candidate({}), self.task.candidate(part)], brief)
+        except LowtuneError:
+            # The winner stands without it.
+            return None
+        return found if found.is_gain(self.config.min_gain) and self._passes_as_finalist(part) else None
+
     def _weigh(self, changes: Settings) -> list[str]:
         """The names that could go, the least worth first."""
         reverted = self._reverted(changes)
@@ -98,7 +115,10 @@ class Ablation:
             return False
         if len(changes) - len(simpler) > 1 and self._compared([changes, simpler])[0].speedup * (1 + NOTHING) < 1:
             return False
-        return self.device.call(Check(self.task.candidate(simpler), is_final=True), self.config.compile_timeout) is None
+        return self._passes_as_finalist(simpler)
+
+    def _passes_as_finalist(self, changes: Settings) -> bool:
+        return self.device.call(Check(self.task.candidate(changes), is_final=True), self.config.compile_timeout) is None
 
     def _compared(self, field: list[Settings]) -> list[Comparison]:
         brief = self.config.model_copy(update={"confirm_time": self.config.confirm_time / 2})

@@ -58,7 +58,7 @@ class EarlyStop:
         goal = roofline.reached(baseline_us) / AT_LIMIT if is_wanted and roofline and roofline.is_bound else 0
         if is_brief and goal >= 1:
             return cls(goal, 0, 0, 0)
-        return cls(goal, config.patience or math.inf, least_trials)
+        return cls(goal, config.patience or math.inf, least_trials, PATIENCE)
 
     def __call__(self, history: list[Trial]) -> bool:
         for trial in history[self._seen :]:

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from importlib import metadata
 from pathlib import Path
 
 import triton
@@ -58,7 +59,8 @@ class Session:
         (out / "runs").mkdir(exist_ok=True)
         self._folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=out / "runs"))
         self._folder.chmod(out.stat().st_mode)
-        self._run = Run(triton=triton.__version__, source=request.stored_source, launches=[])
+        versions = {name: metadata.version(name) for name in ("torch", "lowtune")}
+        self._run = Run(triton=triton.__version__, versions=versions, source=request.stored_source, launches=[])
         # The run lists its launches in the program's order.
         self._launched_at: list[int] = []
         self._results: dict[Path, LaunchResult] = {}

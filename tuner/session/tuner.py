@@ -15,6 +15,7 @@ from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.targets import Target
 from lowtune.observer import Progress
 from lowtune.profiles.records import Work
+from lowtune.profiles.rejections import rejections
 from lowtune.profiles.runs import LaunchResult, Trial
 from lowtune.search.budget import EarlyStop, weighed, within_host_pace
 from lowtune.search.checkpoint import Checkpoint
@@ -22,7 +23,7 @@ from lowtune.search.loop import Search, compile_first_proposals
 from lowtune.search.space import Space, looks_like_a_tile
 from lowtune.search.study import Study
 from lowtune.session.diagnosing import choices_of, diagnosis, glossary
-from lowtune.session.verdict import add_measured_verdict, add_shortlist, rejections
+from lowtune.session.verdict import add_measured_verdict, add_shortlist
 from lowtune.workers.compiling import build_job, compile_job
 from lowtune.workers.pool import WorkerPool
 from lowtune.workers.process import expect

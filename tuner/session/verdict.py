@@ -11,7 +11,8 @@ from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.triton_compat.generated import terms_of
 from lowtune.profiles.comparison import Comparison
 from lowtune.profiles.records import Telemetry, flags
-from lowtune.profiles.runs import LaunchResult, Rejection, Trial, ranked
+from lowtune.profiles.runs import Edited, LaunchResult, Trial, ranked
+from lowtune.source_edits.conditions import conditions
 from lowtune.source_edits.edits import source_edits
 
 # This many wrong candidates with one answer, and no change in common, cast doubt on the baseline.
@@ -51,10 +52,24 @@ def add_measured_verdict(result: LaunchResult, ablation: Ablation) -> None:
             result.tuned.joules = final.candidate_us
         result.verdict, result.changes = "gain", winner.changes
         result.worth = ablation.listed(winner.changes, final)
-        # Inductor writes the file of a kernel in a compiled graph, even of the user's own.
-        result.edits = [] if terms_of(task.launch.kernel) else source_edits(task, winner.changes)
         for name, figure in figures(timed).items():
             setattr(result, name, figure)
+        # Inductor writes the file of a kernel in a compiled graph, even of the user's own.
+        if not terms_of(task.launch.kernel):
+            _add_edits(result, ablation, timed)
+
+
+def _add_edits(result: LaunchResult, ablation: Ablation, whole: Comparison) -> None:
+    """Only if they gain without the settings that have no edit."""
+    edits = source_edits(ablation.task, result.changes)
+    made = {name: value for name, value in result.changes.items() if any(each.makes(name, value) for each in edits)}
+    left_out = {name: value for name, value in result.changes.items() if name not in made}
+    # A kernel-wide setting's edits spare the scopes that have their own, so no settings describe them alone.
+    if not made or any(name.partition(".")[0] in made for name in left_out):
+        return
+    if timed := ablation.gain_alone(made) if left_out else whole:
+        result.edits = edits
+        result.edited = Edited(**figures(timed), left_out=left_out, conditions=conditions(ablation.task, made))
 
 
 def figures(comparison: Comparison) -> dict[str, Any]:
@@ -83,30 +98,6 @@ def _warnings(ablation: Ablation, telemetry: Telemetry | None) -> list[str]:
     elif not ablation.config.check_for(ablation.task.name).keys() & {"reference", "exact"}:
         found.append(doubt_about_baseline(history))
     return list(filter(None, found))
-
-
-def rejections(history: list[Trial]) -> list[Rejection]:
-    """By cause, commonest first, each with its worst trial."""
-    groups: dict[str, list[Trial]] = defaultdict(list)
-    for trial in (trial for trial in history if trial.status != "ok"):
-        groups[trial.finding.cause if trial.finding else trial.status].append(trial)
-    found = []
-    for cause, trials in groups.items():
-        worst = max(
-            trials, key=lambda each: (each.finding.error or 0, each.finding.elements or 0) if each.finding else (0, 0)
-        )
-        argument, error = (worst.finding.argument, worst.finding.error) if worst.finding else (None, None)
-        found.append(
-            Rejection(
-                cause=cause,
-                count=len(trials),
-                worst_error=error,
-                argument=argument,
-                trial=worst.number,
-                message=worst.message,
-            )
-        )
-    return sorted(found, key=lambda rejection: -rejection.count)
 
 
 def doubt_about_baseline(history: list[Trial]) -> str | None:

@@ -21,7 +21,10 @@ from lowtune.lowering.errors import LowtuneError
 from lowtune.workers.full_disk import note_if_full, raise_if_disk_is_full
 from lowtune.workers.turns import waiting
 
-_DIAGNOSIS = re.compile(r"(?:error: |LLVM ERROR|Assertion |fatal|Memory access fault|HSA_STATUS_ERROR).{0,300}")
+_FAILED_PASS = re.compile(r"Pipeline failed while executing \[`(\w+)`")
+_DIAGNOSIS = re.compile(
+    r"(?:error: (?!Failures have)|LLVM ERROR|Assertion |fatal|Memory access fault|HSA_STATUS_ERROR).{0,300}"
+)
 # A fault raises other signals, so these come from outside.
 _SENT = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # A call that loses this many workers is the cause, as when it uses up the machine's memory.
@@ -100,6 +103,8 @@ class Worker:
             return
         ours, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 - closed by `stop`
+        # Else the child writes on from its old offset once the log is emptied, and soon beyond what is read.
+        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
         lifeline, self._lifeline = socket.socketpair()
         with theirs, lifeline:
             self._process = subprocess.Popen(
@@ -194,8 +199,9 @@ class Worker:
 
     def _diagnosis(self) -> str:
         """The compiler and AMD's runtime print their reasons, and then raise or abort without them."""
-        found = _DIAGNOSIS.search(self._logged())
-        return (found[0] if found else "") + note_if_full(self._environment.get("TMPDIR"))
+        found, failed = (each.search(self._logged()) for each in (_DIAGNOSIS, _FAILED_PASS))
+        parts = [f"in Triton's pass {failed[1]}." if failed else "", found[0] if found else ""]
+        return " ".join(filter(None, parts)) + note_if_full(self._environment.get("TMPDIR"))
 
     def _logged(self) -> str:
         self._log.seek(0)
