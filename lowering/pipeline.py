@@ -19,6 +19,7 @@ class Phase(enum.IntEnum):
     # A loop's tail is copied from it, with all its marks.
     SPLITTING = enum.auto()
     FOLDING = enum.auto()
+    ARITHMETIC = enum.auto()
     PROGRAM_IDS = enum.auto()
     # Program ids become tiles.
     PROGRAM_FUSION = enum.auto()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from lowtune.lowering.analysis.accesses import OPAQUE, Access, find_accesses, has_foreign_addresses, may_overlap
+from lowtune.lowering.analysis.approximations import approximation_error
 from lowtune.lowering.analysis.dataflow import DIVISIONS, DOTS, ancestors, sources, sources_until_loads
 from lowtune.lowering.analysis.polynomials import product_of
 from lowtune.lowering.analysis.prover import Prover
@@ -25,6 +26,8 @@ class Effects:
     rounded_to: frozenset[str]
     foreign_addresses: bool
     steering: Mapping[str, Reach | None] = field(default_factory=dict)
+    # The error that `fast_math` states for this kernel.
+    approximation_error: float = 0.0
 
 
 def find_effects(site: Site) -> Effects:
@@ -39,6 +42,7 @@ def find_effects(site: Site) -> Effects:
         rounded_to=_result_floats([value.owner for value in dot_inputs if _rounds(value)]),
         foreign_addresses=has_foreign_addresses(site),
         steering=find_steering(site),
+        approximation_error=approximation_error(site),
     )
 
 

@@ -187,6 +187,11 @@ class Op:
         return self.template.split()[1].rstrip(",") if self.name == "arith.cmpi" else ""
 
     @property
+    def symbol(self) -> str:
+        """The function that `tt.extern_elementwise` calls. It is empty for any other operation."""
+        return self.template.partition('symbol = "')[2].partition('"')[0]
+
+    @property
     def labels(self) -> list[str]:
         """The blocks that a branch goes to, or the one that a label starts."""
         return re.findall(r"\^\w+", self.template.partition("//")[0])

@@ -11,14 +11,18 @@ _ELEMENT = r"!tt\.ptr<[^>]*>|\b(?:i\d+|b?f\d\w*)\b"
 _TYPE = re.compile(rf"tensor<(?:\d+x)+(?:!tt\.ptr<[^>]*>|\w+)>|{_ELEMENT}")
 _RESULTS = re.compile(r"(?<= -> \().*(?=\) +(?:: i\d+ )?\{$)")
 _HINT = re.compile(r"tt\.(divisibility|contiguity|constancy)\w* = dense<\[?([\d, ]+)\]?> : tensor<(\d+)xi32>")
+UNKNOWN = TensorType((), "?")
 _MASK_POSITIONS = {"tt.load": 1, "tt.store": 2, "tt.atomic_rmw": 2}
 
 
 def type_of(value: Value) -> TensorType:
-    """Of a result, a function's parameter, or a `for` loop's counter or carried value."""
+    """`UNKNOWN` for a value of a `while` loop, a call or a combiner, a block's argument, and around descriptors."""
     op = value.owner
     if isinstance(op, FuncOp):
-        return TensorType((), value.type)
+        return TensorType((), value.type) if value in op.parameters else UNKNOWN
+    is_inner = value.is_argument and not isinstance(op, ForOp)
+    if is_inner or op.name in ("scf.while", "tt.call") or not has_plain_types(op):
+        return UNKNOWN
     if isinstance(op, ForOp) and value is op.counter:
         return TensorType((), f"i{op.bits}")
     if isinstance(op, ForOp | IfOp):

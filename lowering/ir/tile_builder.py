@@ -24,6 +24,22 @@ class TileBuilder(Builder):
         operands = [first, *(each if isinstance(each, Value) else self.number(kind, each) for each in others)]
         return self._value(f"{name} {', '.join('$' * len(operands))} : {kind}", *operands)
 
+    def call(self, symbol: str, *operands: Value) -> Value:
+        """A pure function of the vendor's library, or an LLVM intrinsic, whose result has its operands' type."""
+        kinds, slots = [str(type_of(each)) for each in operands], ", ".join("$" * len(operands))
+        attributes = f'{{libname = "", libpath = "", pure = true, symbol = "{symbol}"}}'
+        return self._value(
+            f"tt.extern_elementwise {slots} {attributes} : ({', '.join(kinds)}) -> {kinds[0]}", *operands
+        )
+
+    def ptx(self, instruction: str, operand: Value) -> Value:
+        """One that takes a float32 to a float32."""
+        kind, attributes = type_of(operand), '{constraints = "=f,f", packed_element = 1 : i32, pure = true}'
+        op = self._op("tt.elementwise_inline_asm", [])
+        text = f'{op.name} "{instruction} $0, $1;" {attributes} {SLOT} : {kind} -> {kind}{self._location}'
+        op.rewrite(text, [operand])
+        return op.result
+
     def compare(self, predicate: str, left: Value, right: Value | float) -> Value:
         kind = type_of(left)
         right = right if isinstance(right, Value) else self.number(kind, right)

@@ -8,6 +8,7 @@ from lowtune.lowering.knobs.buffer_ops import BufferAtomics, BufferOps
 from lowtune.lowering.knobs.cache_policy import LoadCache, StoreCache
 from lowtune.lowering.knobs.cache_swizzle_stride import CacheSwizzleStride
 from lowtune.lowering.knobs.epilogue_layout import EpilogueLayout
+from lowtune.lowering.knobs.fast_math import FastMath
 from lowtune.lowering.knobs.loop_split import LoopSplit
 from lowtune.lowering.knobs.loops import LoopStages, LoopUnroll, WarpSpecialize
 from lowtune.lowering.knobs.options import (
@@ -43,6 +44,7 @@ KNOBS: dict[str, Knob] = {
         ReductionMerge(),
         Tma(),
         ProgramFusion(),
+        FastMath(),
         NumWarps(),
         ProgramOrder(),
         Persistent(),

@@ -24,7 +24,8 @@ ELEMENTWISE = {
     **dict.fromkeys(["maxsi", "maxnumf"], np.fmax),
     **dict.fromkeys(["extsi", "trunci", "extf", "truncf", "sitofp", "fptosi", "fp_to_fp"], lambda a: a),
     **dict.fromkeys(["extui", "uitofp"], lambda a: unsigned(a)),
-    **dict.fromkeys(["divf", "precise_divf"], np.divide),
+    **dict.fromkeys(["divf", "precise_divf", "fdivide"], np.divide),
+    **{"rcp": np.reciprocal, "floor": np.floor},
     **dict.fromkeys(["sqrt", "precise_sqrt"], np.sqrt),
     **dict.fromkeys(["absf", "absi"], np.abs),
     "remsi": lambda a, b: np.fmod(a, nonzero(b)),
@@ -153,7 +154,10 @@ class Machine:
             case "barrier":
                 return []
             case "extern_elementwise":
-                name = re.search(r'symbol = "__(?:nv|ocml)_([a-z0-9]+?)(?:f|_f\d+)?"', op.text)[1]
+                symbol = op.symbol.replace("amdgcn.log", "amdgcn.log2")
+                name = re.fullmatch(r"(?:__nv_(?:fast_)?|__ocml_|llvm.amdgcn.)(\w+?)(?:f|[_.]f\d+)?", symbol)[1]
+            case "elementwise_inline_asm":
+                name = re.search(r'"(\w+)\.approx\.f32 ', op.text)[1]
         return rounded(ELEMENTWISE[name](*inputs), kind)
 
     def update(self, how, kind, addresses, values, mask=True):

@@ -5,7 +5,8 @@ import torch
 
 from lowtune.capture.store import StorageInfo
 from lowtune.device.buffers import Buffers
-from lowtune.device.checker import Checker, Role, Unverifiable
+from lowtune.device.checker import Approximate, Checker, Role, Unverifiable
+from lowtune.device.rules import Strictness
 from lowtune.lowering.analysis.effects import Effects
 
 SIZE = 4096
@@ -148,3 +149,17 @@ def test_outputs_that_share_a_storage_each_have_their_own_scale():
 def test_an_update_that_is_only_rounding_noise_may_differ():
     rig = Rig(lambda x, y: y.mul_(1 + 2**-23), reads_output=True, summed_in=["f32"])
     assert rig.fault(lambda x, y: y.mul_(1 - 2**-23)) is None
+
+
+def test_a_stated_error_is_allowed_to_its_candidate_alone_and_no_more():
+    rig, stated = Rig(double), 2.0**-11
+
+    def biased(share):
+        return lambda: rig.y.copy_(2 * rig.x * (1 + share))
+
+    assert rig.checker.repeated_fault(Approximate(biased(stated), stated)) is None
+    assert rig.checker.fault(biased(stated / 16)) and rig.checker.fault(Approximate(biased(1.3 * stated), stated))
+    assert rig.checker.fault(Approximate(lambda: (biased(0)(), rig.x.mul_(1 + stated / 2)), stated))
+    for rule in (Strictness(exact=True), Strictness(rtol=stated / 16)):
+        checker = Checker(rig.buffers, rig.inputs, rig.roles, rig.effects, biased(0), rule)
+        assert checker.fault(Approximate(biased(stated / 2), stated))

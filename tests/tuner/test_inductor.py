@@ -38,7 +38,8 @@ from lowtune.presets.store import read_presets
 from lowtune.session.tuning import tune
 from support.cli import PROGRAMS, lowtune_json
 from support.cli import lowtune as command
-from support.compiling import ARCHES
+from support.compiling import ARCHES, compiled
+from support.executing import executed
 from support.recording import RecordingDriver
 from support.reshaping import assert_same_bytes, shapes
 from support.scripted import request, script_device
@@ -183,6 +184,14 @@ def test_programs_fuse_with_their_assertions_and_tiles_of_two_axes(compiling, ar
     (stopped,) = launches_of(lambda table, rows: table[rows].softmax(1), table, rows, dynamic=False)
     binary = assert_same_bytes(stopped.launch(), arch, program_fusion=4)
     assert {len(shape) for shape in shapes(binary, "tt.store")} == {3} and shapes(binary, "tt.assert")
+
+
+def test_fast_math_reaches_the_library_functions_that_inductor_calls(compiling):
+    (stopped,) = launches_of(lambda x: x.log_softmax(1), torch.randn(40, 48), dynamic=False)
+    launch = stopped.launch()
+    stock, fast = (compiled(launch, "sm90", fast_math=value) for value in ("auto", "on"))
+    assert "__nv_expf" in stock.asm["ttir"] and "__nv_expf" not in fast.asm["ttir"] and "lg2.approx" in fast.asm["ptx"]
+    torch.testing.assert_close(*(executed(each, launch).view("f4") for each in (stock, fast)))
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import triton
 from lowtune.capture.limits import mebibytes
 from lowtune.capture.store import Capture
 from lowtune.device.buffers import Buffers
-from lowtune.device.checker import Checker, Run, find_roles
+from lowtune.device.checker import Approximate, Checker, Run, find_roles
 from lowtune.device.faults import Fault
 from lowtune.device.instruments import Instruments
 from lowtune.device.other_values import SETS, OtherValues, is_varied
@@ -180,7 +180,11 @@ class Bench:
         return variant
 
     def _runner(self, variant: Variant, candidate: Candidate, launch: Launch) -> Run:
-        return lambda: variant.run(launch.resolve(*candidate))
+        def run() -> object:
+            return variant.run(launch.resolve(*candidate))
+
+        is_approximate = candidate.settings.get("fast_math") == "on"
+        return Approximate(run, self._effects.approximation_error) if is_approximate else run
 
     def _replay(self, variant: Variant, candidate: Candidate) -> Replay:
         return Replay([self._runner(variant, candidate, launch) for launch in self._launches])

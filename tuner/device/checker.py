@@ -26,6 +26,17 @@ class Unverifiable(LowtuneError):
 
 
 @dataclass(frozen=True)
+class Approximate:
+    """The run of a candidate that states an error. It may be off by so much more, unless the user set the rule."""
+
+    run: Run
+    error: float
+
+    def __call__(self) -> object:
+        return self.run()
+
+
+@dataclass(frozen=True)
 class Role:
     """What the kernel does with one storage."""
 
@@ -67,6 +78,7 @@ class Checker:
         """
         self._buffers, self._inputs, self._roles, self._effects = buffers, inputs, roles, effects
         self._standard = "the reference" if prepare_reference else "the baseline's"
+        self._has_own_rule = (strictness or Strictness()) == Strictness()
         self._reset()
         self._references = self._results(baseline)
         if breached := buffers.breached():
@@ -111,7 +123,7 @@ class Checker:
         if breached := self._buffers.breached():
             name = self._roles[breached[0]].arguments
             return Fault.of(f"writes outside the storage of {name}", Finding(cause="out_of_bounds", argument=name))
-        for role, reference, found, error in zip(self._roles, self._references, self._typed(), errors, strict=True):
+        for role, reference, found, error in zip(self._roles, self._held_to(run), self._typed(), errors, strict=True):
             if error > reference.tolerance:
                 fault = diagnose(role.arguments, reference, found, self._standard)
                 if role.is_written:
@@ -202,7 +214,13 @@ class Checker:
     def _errors(self, run: Run) -> list[float]:
         self._reset()
         run()
-        return [each.worst_error(found) for each, found in zip(self._references, self._typed(), strict=True)]
+        return [each.worst_error(found) for each, found in zip(self._held_to(run), self._typed(), strict=True)]
+
+    def _held_to(self, run: Run) -> list[Reference]:
+        if not (isinstance(run, Approximate) and self._has_own_rule):
+            return self._references
+        pairs = zip(self._references, self._roles, strict=True)
+        return [replace(each, excused=run.error) if role.is_written else each for each, role in pairs]
 
     def _reset(self) -> None:
         for number, (storage, role) in enumerate(zip(self._buffers.storages(), self._roles, strict=True)):

@@ -44,6 +44,8 @@ class Reference:
     poison: int | None = None
     # In place of `scale`, one for each element, where several outputs share the storage.
     scales: torch.Tensor | None = None
+    # So much of each float's error is not counted, in the units of `tolerance`.
+    excused: float = 0.0
 
     @property
     def needs_equal_bits(self) -> bool:
@@ -76,6 +78,8 @@ class Reference:
         expected, actual = wide(self.values[chunk]), wide(found[chunk])
         scale = self.scale if self.scales is None else self.scales[chunk]
         error = (actual - expected).abs() / (expected.abs() + scale if self.is_relative else scale)
+        if self.excused:
+            error.sub_(self.excused).clamp_(min=0)
         both_nan = actual.isnan() & expected.isnan()
         if self.poison is not None:
             # A NaN that was written is not the NaN that was left alone.
