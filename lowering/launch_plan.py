@@ -69,6 +69,8 @@ class LaunchPlan(NamedTuple):
     descriptors: Descriptors | None = None
     blocks: Blocks | None = None
     groups: Groups | None = None
+    # What the proofs about indices assumed of the kernel's own grid.
+    largest_grid: Grid | None = None
 
 
 @dataclass(slots=True)
@@ -93,7 +95,7 @@ class Planner:
     """Carries out a plan, for whoever launches its binary."""
 
     def __init__(self, stored: Sequence[Any]) -> None:
-        descriptors, blocks, groups = stored
+        descriptors, blocks, groups, self._largest_grid = stored
         self._groups = Groups(*groups) if groups else None
         self._descriptors = Descriptors(*(descriptors or ((), (), (), ())))
         self._each = [Descriptor(*each) for each in self._descriptors.each]
@@ -111,6 +113,8 @@ class Planner:
 
         `grid` and `arguments` are the kernel's own. Pointers are tensors or numbers.
         """
+        if (most := self._largest_grid) and (grid[0] > most[0] or grid[1] > most[1] or grid[2] > most[2]):
+            return None
         filled: Sequence[Filled | int] | None = self._filled(grid, arguments) if self._each else ()
         if filled is None:
             return None

@@ -20,6 +20,8 @@ class Phase(enum.IntEnum):
     SPLITTING = enum.auto()
     FOLDING = enum.auto()
     ARITHMETIC = enum.auto()
+    INDEX_SPLIT = enum.auto()
+    INDEX_SIGNS = enum.auto()
     PROGRAM_IDS = enum.auto()
     # Program ids become tiles.
     PROGRAM_FUSION = enum.auto()

@@ -14,7 +14,7 @@ from lowtune.lowering.analysis.polynomials import Atom, Axis, Polynomial, consta
 from lowtune.lowering.ir.builder import Builder
 from lowtune.lowering.ir.ops import ForOp, Op, Value
 from lowtune.lowering.ir.types import Shape
-from lowtune.lowering.launch_plan import LARGEST_GRID, LARGEST_SIZE
+from lowtune.lowering.launch_plan import LARGEST_GRID, LARGEST_SIZE, Grid
 from lowtune.lowering.site import Site
 
 Bounds = tuple[int, int]
@@ -28,11 +28,15 @@ MOST_TABULATED = 2**18
 class Prover:
     """Its answers hold for the module as it is now, so an edit needs a new one."""
 
-    def __init__(self, site: Site, *, is_guarded: bool = False, trusts_offsets: bool = False) -> None:
+    def __init__(
+        self, site: Site, *, is_guarded: bool = False, trusts_offsets: bool = False, largest_grid: Grid | None = None
+    ) -> None:
         """`is_guarded` assumes the limits that a launch plan tests. It implies `trusts_offsets`.
 
         `trusts_offsets` assumes that the kernel's own 32-bit offsets have not overflowed where it widens them.
+        `largest_grid` assumes only that limit.
         """
+        self._largest_grid = largest_grid or (LARGEST_GRID if is_guarded else (2**31 - 1,) * 3)
         self._site, self._is_guarded, self._trusts_offsets = site, is_guarded, is_guarded or trusts_offsets
         self._forms: dict[Value, Polynomial | None] = {}
         self._bounds: dict[Value, Bounds] = {}
@@ -60,7 +64,7 @@ class Prover:
     def loop_range(self, loop: ForOp) -> list[Polynomial]:
         """Its start, stop and step. One that may overflow stands for itself."""
         forms = [(each, self.scalar(each)) for each in _range_of(loop)]
-        return [form if _fits(self.bounds(form), loop.bits) else product_of(each) for each, form in forms]
+        return [form if fits(self.bounds(form), loop.bits) else product_of(each) for each, form in forms]
 
     def trip_count(self, loop: ForOp) -> int | None:
         """The loop's iterations, where every program makes the same number. Its bounds are taken not to overflow."""
@@ -141,7 +145,7 @@ class Prover:
         if op.name not in _BOUNDED:
             return None
         left, right = (self._tabulated(self.scalar(operand)) for operand in op.operands)
-        if left is None or right is None or not all(_fits((each.min(), each.max()), bits) for each in (left, right)):
+        if left is None or right is None or not all(fits((each.min(), each.max()), bits) for each in (left, right)):
             return None
         # numpy rounds negative quotients the other way.
         if op.name in ("arith.divsi", "arith.remsi") and (left.min() < 0 or right.min() < 1):
@@ -184,12 +188,12 @@ class Prover:
     def exact(self, op: Op, operand: Value) -> Polynomial | None:
         """The operand's form, if it provably fits the operation's type."""
         form, bits = self._operand(op, operand), re.search(r"(?:\b|x)i(32|64)\b", op.types)
-        return form if form and bits and _fits(self.bounds(form, op.shape), int(bits[1])) else None
+        return form if form and bits and fits(self.bounds(form, op.shape), int(bits[1])) else None
 
     def _argument(self, value: Value) -> Polynomial | None:
         if value in self._site.argument_names:
             known, bits = self._site.facts.integers.get(self._site.argument_names[value]), self.width(value)
-            is_usable = known is not None and bits and _fits((known, known), bits)
+            is_usable = known is not None and bits and fits((known, known), bits)
             return constant(known or 0) if is_usable else product_of(value)
         if not isinstance(value.owner, ForOp):
             return None
@@ -245,7 +249,7 @@ class Prover:
             bits = self.width(value)
             whole = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if bits else ANY
             found = self._derived_bounds(value, bits) if bits else None
-            self._bounds[value] = found if found and bits and _fits(found, bits) else whole
+            self._bounds[value] = found if found and bits and fits(found, bits) else whole
         return self._bounds[value]
 
     def _derived_bounds(self, value: Value, bits: int) -> Bounds | None:
@@ -257,15 +261,15 @@ class Prover:
             return 0, LARGEST_SIZE
         if op.name in ("tt.get_program_id", "tt.get_num_programs"):
             axis, grid = op.axis, self._site.facts.grid
-            most = max(1, (grid or LARGEST_GRID)[axis]) if grid or self._is_guarded else 2**31 - 1
+            most = max(1, (grid or self._largest_grid)[axis])
             return (0, most - 1) if op.name == "tt.get_program_id" else (most if grid else 1, most)
         if not isinstance(op, ForOp) and op.name not in _BOUNDED:
             return None
         ends = [self.bounds(self.scalar(each)) for each in (_range_of(op) if isinstance(op, ForOp) else op.operands)]
-        if not all(_fits(each, bits) for each in ends):
+        if not all(fits(each, bits) for each in ends):
             return None
         if not isinstance(op, ForOp):
-            return _bounds_of(op.name, *ends)
+            return bounds_of(op.name, *ends)
         (first, last_first), (least_stop, stop), (step, longest_step) = ends
         if step < 1 or (op.is_unsigned and least_stop < 0):
             return None
@@ -300,7 +304,7 @@ _BOUNDED: dict[str, np.ufunc] = {
 }
 
 
-def _bounds_of(name: str, left: Bounds, right: Bounds) -> Bounds | None:
+def bounds_of(name: str, left: Bounds, right: Bounds) -> Bounds | None:
     if name in ("arith.minsi", "arith.maxsi"):
         pick = min if name == "arith.minsi" else max
         return pick(left[0], right[0]), pick(left[1], right[1])
@@ -314,7 +318,7 @@ def _bounds_of(name: str, left: Bounds, right: Bounds) -> Bounds | None:
     return (left[0] // max(1, right[1]), left[1] // max(1, right[0])) if right[0] >= 0 else None
 
 
-def _fits(bounds: Bounds, bits: int) -> bool:
+def fits(bounds: Bounds, bits: int) -> bool:
     return bool(-(2 ** (bits - 1)) <= bounds[0] and bounds[1] < 2 ** (bits - 1))
 
 

@@ -82,6 +82,12 @@ def shift_axes(op: Op) -> None:
     op.rewrite(_tidied(_HINT.sub(hint, template)) if _HINT.search(template) else template)
 
 
+def drop_hints(op: Op) -> None:
+    """What the author promised about its result's alignment and runs."""
+    if _HINT.search(op.template):
+        op.rewrite(_tidied(_HINT.sub("", op.template)))
+
+
 def mask_of(access: Op) -> Value | None:
     """Of a load, a store or an atomic update."""
     return next(iter(access.operands[_MASK_POSITIONS[access.name] :]), None)

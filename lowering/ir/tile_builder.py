@@ -53,6 +53,13 @@ class TileBuilder(Builder):
         other = other if isinstance(other, Value) else self.number(kind, other)
         return self._value(f"arith.select $, $, $ : {f'{mask}, ' * bool(mask.shape)}{kind}", condition, chosen, other)
 
+    def converted(self, value: Value, element: str) -> Value:
+        """Signed integers, in another width."""
+        if (kind := type_of(value)).element == element:
+            return value
+        cast = "extsi" if int(kind.element[1:]) < int(element[1:]) else "trunci"
+        return self._value(f"arith.{cast} $ : {kind} to {replace(kind, element=element)}", value)
+
     def expanded(self, tile: Value, axis: int) -> Value:
         """With a new axis of length 1."""
         kind = type_of(tile)

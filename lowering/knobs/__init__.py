@@ -9,6 +9,7 @@ from lowtune.lowering.knobs.cache_policy import LoadCache, StoreCache
 from lowtune.lowering.knobs.cache_swizzle_stride import CacheSwizzleStride
 from lowtune.lowering.knobs.epilogue_layout import EpilogueLayout
 from lowtune.lowering.knobs.fast_math import FastMath
+from lowtune.lowering.knobs.index_split import IndexSplit
 from lowtune.lowering.knobs.loop_split import LoopSplit
 from lowtune.lowering.knobs.loops import LoopStages, LoopUnroll, WarpSpecialize
 from lowtune.lowering.knobs.options import (
@@ -32,6 +33,7 @@ from lowtune.lowering.knobs.shared_swizzle import SharedSwizzle
 from lowtune.lowering.knobs.specialize import Specialize
 from lowtune.lowering.knobs.tile_layout import VectorWidth, WarpLayout
 from lowtune.lowering.knobs.tma import Tma
+from lowtune.lowering.knobs.unsigned_indices import UnsignedIndices
 
 # The search tries them in this order. `Phase` orders their edits.
 KNOBS: dict[str, Knob] = {
@@ -44,6 +46,8 @@ KNOBS: dict[str, Knob] = {
         ReductionMerge(),
         Tma(),
         ProgramFusion(),
+        IndexSplit(),
+        UnsignedIndices(),
         FastMath(),
         NumWarps(),
         ProgramOrder(),

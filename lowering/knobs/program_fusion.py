@@ -25,11 +25,10 @@ from lowtune.lowering.ir.ops import ForOp, IfOp, Op, Value
 from lowtune.lowering.ir.signatures import mask_of, retype, set_mask, set_result_types, shift_axes, type_of
 from lowtune.lowering.ir.tile_builder import TileBuilder
 from lowtune.lowering.ir.types import Shape, TensorType
-from lowtune.lowering.knob import NOT_RUN_ON_A_GPU, Knob, KnobValue
+from lowtune.lowering.knob import Knob, KnobValue
 from lowtune.lowering.launch_plan import MOST_PROGRAMS, Groups
 from lowtune.lowering.pipeline import Phase, Pipeline
 from lowtune.lowering.site import Site
-from lowtune.lowering.targets import Target
 
 # Elements of a fused tile: the most that are searched, and the most that compile in a reasonable time.
 LARGEST_OFFERED, LARGEST_TILE = 2**14, 2**17
@@ -46,9 +45,6 @@ class ProgramFusion(Knob):
     accepted = range(2, 65)
     phase = Phase.PROGRAM_FUSION
     moves_elements = reshapes_tiles = True
-
-    def withheld(self, value: KnobValue, target: Target) -> str | None:
-        return NOT_RUN_ON_A_GPU
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
         programs = site.facts.grid[0] if site.facts.grid else MOST_PROGRAMS - 1

@@ -18,13 +18,14 @@ from support.combinations import SHAPES, Combination, outcomes, run_it
 from support.compiling import ARCHES, compiled, explained, job_of, surveyed
 from support.executing import executed
 from support.kernels import launch_of
-from support.reshaping import assert_same_bytes, heads_launch, on_gpu, shapes
+from support.reshaping import assert_same_bytes, heads_launch, kernel_of, on_gpu, shapes
 from support.zoo import CASES, make_case
 
 ANY_GRID = {"varying": "grid"}
 REFUSED = {
     **dict.fromkeys(
-        ["matmul", "small_matmul", "fp8", "split_matmul", "nested_loops", "attention"], "matmul of its own"
+        ["matmul", "small_matmul", "fp8", "split_matmul", "nested_loops", "attention", "packed_matmul"],
+        "matmul of its own",
     ),
     **{"while_loop": "no rule for scf.while", "descriptors": "no rule for", "own_descriptors": "no rule for"},
     **dict.fromkeys(["noinline", "two_passes"], "may read what another"),
@@ -170,6 +171,49 @@ def test_each_program_keeps_its_own_path_and_values(kernel, arch):
     assert "allow_reorder" not in binary.asm["ttir"]
 
 
+def random_launch(seed):
+    """Branches, loops and early returns in any nesting, on scalars and tiles that programs share or do not."""
+    chance = random.Random(seed)
+
+    def number():
+        return chance.choice(["row", "length", "n", "count % 5", "2", "row % 3", "tl.program_id(1)", "length + n"])
+
+    def statements(depth):
+        for _ in range(chance.randint(2, 3)):
+            kind = chance.choice(["tile", "count", "sum", "add", *["if", "else", "for"] * (depth < 2)])
+            if kind in ("if", "else"):
+                yield f"if {number()} > {number()} + tl.program_id(2):"
+            elif kind == "for":
+                start = number()
+                stop = chance.choice([number(), f"{start} + 3"])
+                yield f"for i{depth} in range({start}, {stop}, {chance.randint(1, 2)}):"
+                yield f"    count += i{depth}"
+            else:
+                yield {
+                    "tile": f"tile = tile / 2 + tl.load(X + ({number()}) % 11 * 32 + column)",
+                    "count": f"count += 9 // ({number()} + 1)",
+                    "sum": "tile -= tl.max(tile) / 4",
+                    "add": f"tl.atomic_add(Totals + ({number()}) % 4, tl.load(X) * 0 + 1)",
+                }[kind]
+                continue
+            yield from (f"    {line}" for line in statements(depth + 1))
+            if kind == "else":
+                yield from ["else:", *(f"    {line}" for line in statements(depth + 1))]
+
+    lines = ["row, column = tl.program_id(0), tl.arange(0, 32)", "length, count = tl.load(Lengths + row), n"]
+    lines += ["tile = tl.load(X + column)", *statements(0)]
+    lines += [f"if length == {number()}:", "    return", *statements(1)] * (seed % 2)
+    lines += ["tl.store(Y + (tl.program_id(1) * 11 + row) * 32 + column, tile + count)"]
+    kernel, own = kernel_of("mixed(X, Lengths, Y, Totals, n)", lines), rows_launch(branches).keywords
+    return launch_of(kernel, (11, 2), own["X"], own["Lengths"], torch.zeros(22, 32), torch.zeros(4), 3)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 10))))
+def test_random_control_flow_keeps_its_values(seed):
+    settings = [{"program_fusion": 4}, {"program_fusion": 3, "varying": "grid,n"}][seed // 2 % 2]
+    assert_same_bytes(random_launch(seed), ARCHES[seed % 3], **settings)
+
+
 def test_loops_of_equal_length_need_no_exchange():
     assert "tt.reduce" not in compiled(rows_launch(even_loops), "sm90", program_fusion=4, varying="n").asm["ttir"]
 
@@ -271,3 +315,9 @@ def test_the_zoo_agrees_with_float64():
 @pytest.mark.parametrize("kernel", [drops_out, branches, returns_early, uneven_loops, even_loops, shuffles])
 def test_masked_paths_give_what_the_shipped_kernel_gives(kernel, settings):
     torch.testing.assert_close(on_gpu(rows_launch(kernel), settings), on_gpu(rows_launch(kernel), {}))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(24))
+def test_random_control_flow_gives_what_the_shipped_kernel_gives(seed):
+    torch.testing.assert_close(on_gpu(random_launch(seed), {"program_fusion": 4}), on_gpu(random_launch(seed), {}))

@@ -1,5 +1,7 @@
 """Kernels and checks for the rewrites that give tiles another shape."""
 
+import linecache
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +12,7 @@ import triton.language as tl
 from lowtune.launch.call import Variant
 from lowtune.launch.gpu import current_gpu
 from lowtune.lowering.ir.module import Module
-from support.compiling import compiled, resolved
+from support.compiling import compiled, explained, resolved
 from support.executing import executed
 from support.kernels import launch_of
 
@@ -31,6 +33,21 @@ def on_gpu(launch, settings):
     call = resolved(replace(launch, keywords={**launch.keywords, **copies}), settings)
     Variant(call, current_gpu().target).run(call)
     return copies
+
+
+def widths(launch, arch, **settings):
+    """By argument, the bits of its narrowest access."""
+    accesses = sorted(explained(launch, arch, **settings).accesses, key=lambda each: -each.width_bits)
+    return {each.argument: each.width_bits for each in accesses}
+
+
+def kernel_of(head, lines):
+    """Triton reads a kernel's source through `linecache`."""
+    source = "\n    ".join([f"def {head}:", *lines]) + "\n"
+    path, scope = f"<kernel {zlib.crc32(source.encode())}>", {"tl": tl, "__name__": __name__}
+    linecache.cache[path] = len(source), None, source.splitlines(True), path
+    exec(compile(source, path, "exec"), scope)
+    return triton.jit(scope[head.partition("(")[0]])
 
 
 def shapes(binary, name):

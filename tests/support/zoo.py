@@ -352,6 +352,45 @@ def read_back(size):
 
 
 @triton.jit
+def upsample_flat(X, Gains, Y, n):
+    at = tl.program_id(0) * 512 + tl.arange(0, 512)
+    channel, x, y, image = at % 16, at // 16 % 12, at // 192 % 10, at // 1920
+    source = ((image * 5 + y // 2) * 6 + tl.minimum((x + 1) // 2, 5)) * 16 + channel
+    tl.store(Y + at, tl.load(X + source, at < n) * tl.load(Gains + y, at < n), at < n)
+
+
+@case
+def flat_index(size):
+    x, gains, y = torch.randn(3, 5, 6, 16), torch.randn(10), blank(size(5760))
+    expected = (
+        x.double()[:, torch.arange(10) // 2][:, :, (torch.arange(1, 13) // 2).clamp(max=5)] * gains[:, None, None]
+    )
+    return Case(launch_of(upsample_flat, (12,), x, gains, y, len(y)), y, expected.flatten()[: len(y)])
+
+
+@triton.jit
+def packed_product(X, Words, Out, n, k):
+    token, column = tl.arange(0, 16)[:, None], (tl.program_id(0) * 32 + tl.arange(0, 32))[None, :]
+    inner, total = tl.arange(0, 64), tl.zeros((16, 32), tl.float32)
+    for done in range(0, k, 64):
+        words = tl.load(Words + (done + inner[:, None]) // 8 * n + column, column < n, 0)
+        levels = (words >> (inner[:, None] % 8 * 4)) & 15
+        total = tl.dot(tl.load(X + token * k + done + inner[None, :]), (levels - 8).to(tl.float16), total)
+    tl.store(Out + token * n + column, total, column < n)
+
+
+@case
+def packed_matmul(size):
+    x, words, out = halves(16, 192), torch.randint(2**31, (24, size(96)), dtype=torch.int32), blank(16, size(96))
+    levels = (words[:, None] >> torch.arange(0, 32, 4)[:, None]) & 15
+    return Case(
+        launch_of(packed_product, (3,), x, words, out, size(96), 192),
+        out,
+        x.double() @ (levels.flatten(0, 1) - 8.0).double(),
+    )
+
+
+@triton.jit
 def tally_moments(X, Totals, rows, width):
     column = tl.arange(0, 1024)
     for row in range(tl.program_id(0), rows, tl.num_programs(0)):
