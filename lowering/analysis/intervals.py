@@ -16,7 +16,7 @@ class Intervals:
 
     def __init__(self, site: Site, largest_grid: Grid | None) -> None:
         """They hold for grids up to `largest_grid`, which a launch plan must then test."""
-        self.prover, self.largest_grid = Prover(site, largest_grid=largest_grid), largest_grid
+        self._prover, self.largest_grid = Prover(site, largest_grid=largest_grid), largest_grid
         self._known: dict[Value, Bounds] = {}
 
     def of(self, value: Value) -> Bounds:
@@ -24,8 +24,11 @@ class Intervals:
             kind = type_of(value)
             if kind.element not in ("i32", "i64"):
                 return ANY
-            bits, form = int(kind.element[1:]), self.prover.form(value)
-            found = [form and self.prover.bounds(form, kind.shape), None if value.is_argument else self._derived(value)]
+            bits, form = int(kind.element[1:]), self._prover.form(value)
+            found = [
+                form and self._prover.bounds(form, kind.shape),
+                None if value.is_argument else self._derived(value),
+            ]
             usable = [(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1), *(each for each in found if each and fits(each, bits))]
             self._known[value] = max(low for low, _ in usable), min(high for _, high in usable)
         return self._known[value]

@@ -1,18 +1,22 @@
 """Finds tiles that count upwards along an axis, in aligned runs: 64 * k, 64 * k + 1, and so on to 64 * k + 63."""
 
 import math
+from dataclasses import replace
 
 from lowtune.lowering.analysis.intervals import SIGNED_DIVISIONS, Intervals
 from lowtune.lowering.analysis.polynomials import Axis
+from lowtune.lowering.analysis.prover import Prover
 from lowtune.lowering.ir.ops import Op, Value
 from lowtune.lowering.ir.signatures import type_of
+from lowtune.lowering.site import LaunchFacts, Site
 
 
 class Runs:
     """All lengths are powers of two, so an overflow can come only between two runs."""
 
-    def __init__(self, intervals: Intervals) -> None:
-        self._intervals, self._prover = intervals, intervals.prover
+    def __init__(self, site: Site, intervals: Intervals) -> None:
+        # Only alignment that Triton sees too. Told of more, it would wrongly extend that to every `n - index`.
+        self._intervals, self._prover = intervals, Prover(replace(site, facts=LaunchFacts()))
 
     def length(self, value: Value, axis: int) -> int:
         """Of its runs. Each starts at a multiple of that length, both in its value and in its place. 1 for none."""

@@ -36,12 +36,6 @@ def misjudged_divisions(site: Site) -> list[Op]:
     return found
 
 
-def signed_divisions(site: Site) -> list[Op]:
-    """Those of scalars or tiles that may be negative."""
-    prover, divisions = Prover(site, is_guarded=True), site.module.find("arith.divsi", "arith.remsi")
-    return [op for op in divisions if _may_be_negative(op.operands[0], prover, set())]
-
-
 def _may_be_negative(value: Value, prover: Prover, open_values: set[Value]) -> bool:
     """`open_values` are those under way: a loop that only adds to a value keeps its sign."""
     op, form = value.owner, prover.form(value)

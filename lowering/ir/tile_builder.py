@@ -15,8 +15,10 @@ class TileBuilder(Builder):
         scalar = self._value(f"arith.constant {literal} : {kind.element}")
         return self.stretched(scalar, kind.shape)
 
-    def range(self, length: int) -> Value:
-        return self._value(f"tt.make_range {{end = {length} : i32, start = 0 : i32}} : tensor<{length}xi32>")
+    def range(self, length: int, start: int = 0) -> Value:
+        return self._value(
+            f"tt.make_range {{end = {start + length} : i32, start = {start} : i32}} : tensor<{length}xi32>"
+        )
 
     def apply(self, name: str, first: Value, *others: Value | float) -> Value:
         """An operation whose operands and result have one type, such as `arith.addi`."""

@@ -47,13 +47,13 @@ class IndexSplit(Knob):
     moves_elements = reshapes_tiles = True
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
-        _choose_split(site, Runs(index_intervals(site)))
+        _choose_split(site, Runs(site, index_intervals(site)))
         return ("on",)
 
     def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
         if value == "on":
             intervals = index_intervals(site)
-            split = _choose_split(site, runs := Runs(intervals))
+            split = _choose_split(site, runs := Runs(site, intervals))
             pipeline.add(self.phase, lambda module: _Splitting(site.at(module), runs, split).run())
             drop_signs(site, pipeline, intervals.largest_grid)
 

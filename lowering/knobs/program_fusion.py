@@ -18,9 +18,7 @@ from lowtune.lowering.analysis.divergence import ACCESSES, Divergence, may_divid
 from lowtune.lowering.analysis.hazards import listens
 from lowtune.lowering.analysis.programs import sharing_hazard
 from lowtune.lowering.analysis.prover import Prover
-from lowtune.lowering.analysis.signs import misjudged_divisions, signed_divisions
 from lowtune.lowering.errors import KnobRefused
-from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import ForOp, IfOp, Op, Value
 from lowtune.lowering.ir.signatures import mask_of, retype, set_mask, set_result_types, shift_axes, type_of
 from lowtune.lowering.ir.tile_builder import TileBuilder
@@ -58,8 +56,6 @@ class ProgramFusion(Knob):
             raise KnobRefused(divergence.obstacle)
         if 2 * (size := _largest_tile(divergence)) > LARGEST_TILE:
             raise KnobRefused(f"each program already has a tile of {size} elements")
-        if not divergence.own_ops.isdisjoint(signed_divisions(site)):
-            _fuse(site.at(Module(str(site.module))), Groups(64, None))
         return [count for count in (8, 16, 4, 32, 2, 64) if count <= min(programs, LARGEST_OFFERED // size)] or [2]
 
     def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
@@ -67,17 +63,11 @@ class ProgramFusion(Knob):
         if (size := _largest_tile(Divergence(site)) * groups.size) > LARGEST_TILE:
             raise KnobRefused(f"a tile would have {size} elements")
         pipeline.plan = pipeline.plan._replace(groups=groups)
-        pipeline.add(self.phase, lambda module: _fuse(site.at(module), groups))
+        pipeline.add(self.phase, lambda module: _Fusion(site.at(module), groups).run())
 
 
 def _largest_tile(divergence: Divergence) -> int:
     return max((math.prod(tile.shape) for op in divergence.own_ops for tile in op.tiles), default=1)
-
-
-def _fuse(site: Site, groups: Groups) -> None:
-    _Fusion(site, groups).run()
-    if misjudged_divisions(site):
-        raise KnobRefused("it divides ids that may be negative, which Triton gets wrong where a thread holds several")
 
 
 class _Fusion:
@@ -95,10 +85,12 @@ class _Fusion:
         ops, counts = list(kernel.body.ops), [op for op in kernel.find("tt.get_num_programs") if op.axis == 0]
         build = TileBuilder(self._module, ops[0], like=kernel)
         count = build.constant(programs) if programs else build.parameter("i32", grid_axis=0)
-        first, places = build.arith("muli", build.program_id(0), size), build.range(self._length)
-        self._ids = build.apply("arith.addi", build.stretched(first, (self._length,)), places)
+        # Counting from 1 hides that the first id is aligned. Triton would take every `n - id` to be aligned too.
+        before = build.arith("subi", build.arith("muli", build.program_id(0), size), 1)
+        places = build.range(self._length, start=1)
+        self._ids = build.apply("arith.addi", build.stretched(before, (self._length,)), places)
         self._fused.add(self._ids)
-        live = build.compare("slt", places, size) if size < self._length else None
+        live = build.compare("sle", places, size) if size < self._length else None
         if not programs or programs % size:
             live = _both(build, live, build.compare("slt", self._ids, build.stretched(count, (self._length,))))
         self._blocks(ops, live)

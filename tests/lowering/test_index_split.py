@@ -69,6 +69,7 @@ def divides_launch(start=0, scale=64, kind=tl.int32, n=48):
         (divides_launch(start=2), True),
         (divides_launch(scale=66), True),
         (divides_launch(n=7), True),
+        (divides_launch(n=24), True),
     ],
 )
 def test_an_index_that_is_negative_overflows_or_is_out_of_step_is_not_split(launch, has_no_sign):

@@ -15,10 +15,10 @@ from lowtune.workers.compiling import build_job
 from lowtune.workers.process import Failure
 from support import kernels
 from support.combinations import SHAPES, Combination, outcomes, run_it
-from support.compiling import ARCHES, compiled, explained, job_of, surveyed
+from support.compiling import ARCHES, compiled, job_of, surveyed
 from support.executing import executed
 from support.kernels import launch_of
-from support.reshaping import assert_same_bytes, heads_launch, kernel_of, on_gpu, shapes
+from support.reshaping import assert_same_bytes, heads_launch, kernel_of, on_gpu, shapes, widths
 from support.zoo import CASES, make_case
 
 ANY_GRID = {"varying": "grid"}
@@ -38,9 +38,18 @@ def test_rows_become_a_tile_that_is_loaded_in_wide_vectors_and_the_weights_stay_
     binary = assert_same_bytes(launch, arch, program_fusion=16)
     assert shapes(binary, "tt.load") == [(16, 128), (128,)] and "arith.cmpi" not in binary.asm["ttir"]
     assert binary.planner((48, 1, 1), ()) == ((3, 1, 1), ()) and binary.planner((49, 1, 1), ()) is None
-    widths = {each.width_bits for each in explained(launch, arch, program_fusion=16).accesses if each.kind == "store"}
-    assert widths == {128}
+    assert widths(launch, arch, program_fusion=16).items() >= {("X", 128), ("Y", 128)}
     assert build_job(job_of(launch, arch, program_fusion=16)).refusal is None
+
+
+@pytest.mark.parametrize(
+    "start", ["row", "n - row", "row * n + row", "row + row", "(row << 1) + row", "tl.minimum(row, n)"]
+)
+def test_no_row_is_taken_to_be_aligned_because_the_first_of_its_group_is(start):
+    lines = ["row, column = tl.program_id(0), tl.arange(0, 128)", f"x = tl.load(X + ({start}) + column)"]
+    kernel = kernel_of("windows(X, Y, n)", [*lines, "tl.store(Y + row * 128 + column, x)"])
+    x, y = (torch.zeros(4096, dtype=torch.float16) for _ in range(2))
+    assert widths(launch_of(kernel, (32,), x, y, 32), "sm90", program_fusion=16) == {"X": 16, "Y": 128}
 
 
 def test_one_binary_serves_every_grid():
@@ -156,6 +165,14 @@ def shuffles(X, Lengths, Y, n):
     tl.store(Y + at, tl.cumsum(tl.reshape(square, (32,)), reverse=True) + picked + tl.argmax(x, 0) + tl.sum(square))
 
 
+@triton.jit
+def divides_below_zero(X, Lengths, Y, n):
+    tl.store(Y + tl.program_id(0), (tl.program_id(0) - 64) // 4 + tl.load(X + 3 + (tl.program_id(0) - 64) % 4))
+
+
+PATHS = [drops_out, branches, returns_early, uneven_loops, even_loops, shuffles, divides_below_zero]
+
+
 def rows_launch(kernel, rows=11, **options):
     torch.manual_seed(0)
     lengths = torch.tensor([2, 0, 5, 3, 1, 0, 7, 4, 3, 6, 2][:rows], dtype=torch.int32)
@@ -164,7 +181,7 @@ def rows_launch(kernel, rows=11, **options):
 
 
 @pytest.mark.parametrize("arch", ARCHES)
-@pytest.mark.parametrize("kernel", [drops_out, branches, returns_early, uneven_loops, even_loops, shuffles])
+@pytest.mark.parametrize("kernel", PATHS)
 def test_each_program_keeps_its_own_path_and_values(kernel, arch):
     settings = {"sm90": {"program_fusion": 4}, "gfx942": {"program_fusion": 11}}
     binary = assert_same_bytes(rows_launch(kernel), arch, **settings.get(arch, {"program_fusion": 8, **ANY_GRID}))
@@ -252,11 +269,6 @@ def stores_twice_round_a_sum(X, Lengths, Y, n):
 
 
 @triton.jit
-def divides_below_zero(X, Lengths, Y, n):
-    tl.store(Y + tl.program_id(0), (tl.program_id(0) - 64) // 4)
-
-
-@triton.jit
 def counts_values(X, Lengths, Y, n):
     tl.store(Y + tl.program_id(0) * 32 + tl.arange(0, 32), tl.histogram(tl.load(Lengths + tl.arange(0, 8)), 32))
 
@@ -274,7 +286,6 @@ def steps_by_id(X, Lengths, Y, n):
         (rows_launch(takes_a_ticket), "may be a signal"),
         (rows_launch(raises_a_flag), "may announce"),
         (rows_launch(stores_twice_round_a_sum), "no barrier between"),
-        (rows_launch(divides_below_zero), "may be negative"),
         (rows_launch(counts_values), "no rule for tt.histogram"),
         (rows_launch(steps_by_id), "step"),
         (rows_launch(even_loops, rows=1), "several programs"),
@@ -312,7 +323,7 @@ def test_the_zoo_agrees_with_float64():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("settings", [{"program_fusion": 4}, {"program_fusion": 8, **ANY_GRID}])
-@pytest.mark.parametrize("kernel", [drops_out, branches, returns_early, uneven_loops, even_loops, shuffles])
+@pytest.mark.parametrize("kernel", PATHS)
 def test_masked_paths_give_what_the_shipped_kernel_gives(kernel, settings):
     torch.testing.assert_close(on_gpu(rows_launch(kernel), settings), on_gpu(rows_launch(kernel), {}))
 
