@@ -26,6 +26,7 @@ from lowtune.launch.call import Variant
 from lowtune.launch.gpu import current_gpu
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.targets import Target
+from lowtune.profiles.records import NEAR_LIMIT
 
 ROUNDS, ROUND_MS = 7, 30
 # One kernel with a fault of its own should not make the mean.
@@ -104,6 +105,8 @@ def main() -> None:
                 sep=" | ",
                 flush=True,
             )
+            for cause in result["diagnosis"][:2] if peer / best < NEAR_LIMIT else ():
+                print(f"  {cause['cause']}: {cause['evidence']}")
             if "liger_kernel" in capture.kernel.fn.__code__.co_filename:
                 gains.append((min(CAP, shipped / best), min(CAP, launch / best)))
     if gains:

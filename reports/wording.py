@@ -13,6 +13,8 @@ from lowtune.reports.totals import totals
 
 # Two runs of one binary differ by about this much.
 DRIFT = 1.02
+# Inductor names its files by hashes of 52 letters.
+MAX_FILE_NAME = 50
 
 
 def headline(result: LaunchResult) -> str:
@@ -118,7 +120,10 @@ def diagnosis(causes: Sequence[Diagnosed], is_timed: bool, is_tuned: bool = Fals
 
 
 def place(cause: Diagnosed) -> str:
-    return f"{PurePath(cause.source.file).name}:{cause.source.line}" if cause.source else ""
+    if not cause.source:
+        return ""
+    name = PurePath(cause.source.file).name
+    return f"{name}:{cause.source.line}" if len(name) <= MAX_FILE_NAME else f"line {cause.source.line}"
 
 
 def steers(result: LaunchResult, setting: str) -> str:

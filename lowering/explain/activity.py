@@ -82,7 +82,7 @@ def activity_of(compiled: Any, site: Site, explanation: Explanation) -> Activity
         source=explanation.source,
         programs=programs,
         resources=explanation.resources,
-        executed=_executed(explanation.resources, traffic, programs, iterations, site.target),
+        executed=_executed(explanation.resources, traffic, programs, _mean_iterations(counts) / programs, site.target),
         traffic=traffic,
         transfers=[(each, runs.get(each.source, programs)) for each in explanation.transfers],
         conversions=[(each, runs.get(each.source, programs)) for each in explanation.conversions],
@@ -131,13 +131,19 @@ def _element_bytes(op: Op) -> float:
     return bit_width(pointee(op.types) or next((tile.element for tile in reversed(op.tiles)), "i64")) / 8
 
 
+def _mean_iterations(counts: dict[Op, Executions]) -> float:
+    """Of all programs together. The binary's loops are not told apart, so each counts by the size of its body."""
+    looped = [(each.count, math.prod(op.shape)) for op, each in counts.items() if each.is_in_loop]
+    return sum(count * size for count, size in looped) / (sum(size for _, size in looped) or 1)
+
+
 def _executed(
     resources: Resources, traffic: list[Traffic], programs: int, iterations: float, target: Target
 ) -> dict[str, float]:
     """LLVM and the assembler unroll loops unasked. The loads that a pass of the binary's loop holds tell how far."""
     looped, threads = [each for each in traffic if each.is_in_loop], programs * resources.num_warps * target.warp_size
     in_a_pass = resources.looped["global"] + resources.looped["async_copy"]
-    passes = iterations
+    passes = max(1, iterations)
     if looped and in_a_pass and all(each.access.width_bits for each in looped):
         needed = sum(
             max(each.count / programs, 8 * each.bytes / (each.access.width_bits or 1) / threads) for each in looped

@@ -12,6 +12,7 @@ from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import Op
 
 TILE_TOO_SMALL = "the tile leaves each thread only"
+_UNPROVEN = ("its alignment is unknown", "its mask may change", "Triton cannot")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class GlobalAccess:
         is_narrow = (self.width_bits or 128) <= 32 and self.kind != "atomic"
         is_unavoidable = self.why_not_wider.startswith(TILE_TOO_SMALL)
         return self.coalescing is not None and (self.coalescing <= 0.5 or (is_narrow and not is_unavoidable))
+
+    @property
+    def is_split(self) -> bool:
+        """Whether a thread's elements are neighbours in memory, and Triton still moves them one by one."""
+        return self.why_not_wider.startswith(_UNPROVEN)
 
     def __str__(self) -> str:
         parts = [f"{self.width_bits} bits" if self.width_bits else "", ", ".join(self.instructions)]

@@ -1,5 +1,6 @@
 """What to do about each cause, within what this launch's space offers."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,6 +9,8 @@ from lowtune.profiles.diagnosis.case import Suspect
 from lowtune.profiles.records import Plain
 
 MAX_KNOBS, MAX_TILES = 2, 3
+# A knob that is refused for lack of anything to act on is not worth a word.
+_NO_USE = re.compile(r"no |it bears on no |its tiles have only |the kernel [a-z ]*?\bno ")
 
 
 @dataclass(frozen=True)
@@ -145,7 +148,8 @@ def advice_for(suspect: Suspect, choices: Choices) -> str:
         sentences += [f"If the result does not depend on the tile, name it: `{' '.join(flags[:MAX_TILES])}`"]
     if not choices.is_generated:
         sentences += [f"In the source: {remedy.edit[0].lower()}{remedy.edit[1:]}"]
-    for name in [name for name in remedy.knobs if name in choices.refused][:1]:
+    refused = [name for name in remedy.knobs if name in choices.refused and not _NO_USE.match(choices.refused[name])]
+    for name in refused[:1]:
         sentences += [f"`{name}` is not searched: {choices.refused[name].rstrip('.')}"]
     if tried := [name for name in values if name not in untried]:
         sentences += [f"The search has tried {', '.join(f'`{name}`' for name in tried)}"]

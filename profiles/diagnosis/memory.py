@@ -10,7 +10,7 @@ from lowtune.profiles.diagnosis.case import CYCLES_PER_US, L2_FACTOR, LATENCY_US
 
 WIDEST_BITS = 128
 # A unit's cycles for one warp's request to global memory.
-REQUEST_CYCLES = 2.5
+REQUEST_CYCLES, SEGMENTS_IN_A_CYCLE = 2.5, 4
 # Shared memory moves this much in a cycle.
 BANK_BYTES = 128
 BARRIER_CYCLES = 30
@@ -33,10 +33,11 @@ def _requests(case: Case, traffic: Traffic) -> float:
 
 def _wasted_bytes(case: Case, traffic: Traffic) -> float:
     access = traffic.access
-    if not (access.coalescing and access.coalescing <= 0.5 and access.segments and access.segment_bytes):
+    # The other parts of a split access use the rest of its segments, from the L1 cache.
+    if access.is_split or not (access.segments and access.segment_bytes and (access.coalescing or 1) <= 0.5):
         return 0
     # Lanes that share an address make one request, and a lone element costs a segment whatever is done.
-    spare = access.segments - math.ceil(access.segments * access.coalescing)
+    spare = access.segments - math.ceil(access.segments * (access.coalescing or 1))
     return _requests(case, traffic) * spare * access.segment_bytes / (2 if access.assumes_scattered_indices else 1)
 
 
@@ -55,18 +56,19 @@ def _scattered(case: Case) -> Suspect | None:
 
 
 def _narrow(case: Case) -> Suspect | None:
-    def spare_requests(each: Traffic) -> float:
-        return _requests(case, each) * (1 - (each.access.width_bits or WIDEST_BITS) / WIDEST_BITS)
+    def spare_cycles(each: Traffic) -> float:
+        cycles = max(REQUEST_CYCLES, (each.access.segments or 0) / SEGMENTS_IN_A_CYCLE)
+        return cycles * _requests(case, each) * (1 - (each.access.width_bits or WIDEST_BITS) / WIDEST_BITS)
 
     narrow = [each for each in case.activity.traffic if each.access.is_costly and not _wasted_bytes(case, each)]
-    if not (narrow := [each for each in narrow if each.access.kind != "atomic" and spare_requests(each)]):
+    if not (narrow := [each for each in narrow if each.access.kind != "atomic" and spare_cycles(each)]):
         return None
-    access = max(narrow, key=spare_requests).access
+    access = max(narrow, key=spare_cycles).access
     evidence = (
         f"the {access.kind} of {access.argument} moves {access.width_bits} of a possible {WIDEST_BITS} bits "
         f"at once, since {access.why_not_wider}"
     )
-    cost_us = case.floor_us + case.spread_us(REQUEST_CYCLES * sum(map(spare_requests, narrow)))
+    cost_us = case.floor_us + case.spread_us(sum(map(spare_cycles, narrow)))
     return Suspect("narrow accesses", cost_us, evidence, access.source, access.why_not_wider)
 
 

@@ -26,14 +26,11 @@ def suspects(case: Case) -> Iterator[Suspect]:
     if is_spilling:
         # The registers are full, so the waiting that few warps leave has the same cause.
         yield _spills(case, waiting_us if is_crowded else 0)
-    if programs < units:
-        busy_us = max(case.compute_us, case.memory_us / GREED, case.issue_us() / 4) * units / programs
-        evidence = (
-            f"{counted(programs, 'program')} for {units} {case.unit}s, so {1 - programs / units:.0%} of them idle"
-        )
-        yield Suspect("too few programs", max(busy_us, waiting_us), evidence, activity.source)
+    if 2 * programs <= units:
+        yield _idle_units(case, waiting_us)
         return
-    yield _last_wave(case)
+    # With most units busy, it is not for lack of them that a program waits.
+    yield _idle_units(case, 0) if programs < units else _last_wave(case)
     starting_us = programs * START_US_OF_A_UNIT / units
     if is_crowded and resources.limited_by != "warps":
         yield _occupancy(case, waiting_us)
@@ -84,15 +81,31 @@ def _spills(case: Case, waiting_us: float) -> Suspect:
     return Suspect("register spills", cost_us, evidence, activity.places.get("tile"))
 
 
+def _busy_us(case: Case) -> float:
+    """Were the work spread evenly over all units, and the memory no limit."""
+    return max(case.compute_us, case.memory_us / GREED, case.issue_us() / 4)
+
+
+def _idle_units(case: Case, waiting_us: float) -> Suspect:
+    programs, units = case.activity.programs, case.activity.target.units
+    evidence = f"{counted(programs, 'program')} for {units} {case.unit}s, so {1 - programs / units:.0%} of them idle"
+    return Suspect(
+        "too few programs", max(_uneven_us(case, units / programs), waiting_us), evidence, case.activity.source
+    )
+
+
+def _uneven_us(case: Case, factor: float) -> float:
+    """Work that is too much even when it is spread evenly is another suspect's."""
+    return case.floor_us + max(0, _busy_us(case) * factor - max(_busy_us(case), case.floor_us))
+
+
 def _last_wave(case: Case) -> Suspect:
     programs, units = case.activity.programs, case.activity.target.units
     rounds, rest = math.ceil(programs / units), programs % units or units
-    busy_us = max(case.compute_us, case.memory_us / GREED, case.issue_us() / 4)
     evidence = (
         f"{programs:,} programs make {rounds} rounds of {units} {case.unit}s, and the last fills {rest / units:.0%}"
     )
-    # Work that is too much for full waves too is another suspect's.
-    cost_us = case.floor_us + max(0, busy_us * rounds * units / programs - max(busy_us, case.floor_us))
+    cost_us = _uneven_us(case, rounds * units / programs)
     return Suspect("partial last wave", cost_us, evidence, case.activity.source)
 
 

@@ -64,6 +64,8 @@ def _ranked(case: Case) -> list[Suspect]:
         _with_stalls(each, case) for rules in (parallelism, memory, arithmetic) for each in rules.suspects(case)
     ]
     suspects.sort(key=lambda each: -each.cost_us)
+    # Two rules may find one cause.
+    suspects = [each for at, each in enumerate(suspects) if each.cause not in (one.cause for one in suspects[:at])]
     least = max(LEAST_EXCESS * case.floor_us, LEAST_PART * (suspects[0].cost_us - case.floor_us))
     return [each for each in suspects if each.cost_us - case.floor_us >= least][:MAX_CAUSES]
 

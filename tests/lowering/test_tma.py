@@ -14,7 +14,7 @@ from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.targets import find_target
 from support import strided
 from support.compiling import compiled, explained, resolved, surveyed
-from support.kernels import launch_of, product_launch
+from support.kernels import launch_of, product, product_launch
 from support.touching import touched
 from support.zoo import make_case
 
@@ -188,3 +188,9 @@ def test_results_agree_with_float64(name, settings):
     if name == "scores":
         # What lies past the mask is still blank.
         assert call.arguments["Out"][..., call.arguments["m"] :].isnan().all()
+
+
+def test_a_refusal_gives_the_reason_of_every_argument():
+    x = torch.empty(3, 128, 129, dtype=torch.float16)
+    reason = surveyed(launch_of(product, (1, 1), *x, 128, 129, 129, 64)).refusals["tma"]
+    assert [f"{name} cannot go through a descriptor" in reason for name in "ABC"] == [True] * 3

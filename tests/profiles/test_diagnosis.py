@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 import pytest
+import torch
 
 from lowtune.launch.arguments import launch_values
 from lowtune.profiles.diagnosis.advice import Choices
@@ -14,6 +15,7 @@ from lowtune.profiles.records import Counters
 from lowtune.profiles.roofline import data_sheet_roofline
 from lowtune.workers.compiling import activity_job, work_job
 from support.compiling import job_of
+from support.kernels import launch_of, scale
 from support.slow import SLOW
 from support.zoo import make_case
 
@@ -109,6 +111,7 @@ def test_advice_follows_what_the_space_offers():
     tried = advice(offered=warps, tried={("num_warps", 4)})
     assert "--space" not in tried and "has tried `num_warps`" in tried
     assert "`num_warps` is not searched: it has a data race." in advice(refused={"num_warps": "it has a data race"})
+    assert advice(refused={"num_warps": "the kernel has no dot"}) == advice()
     assert "`--space WIDTH=4,2,1`" in advice(nameable=["WIDTH"])
     assert "In the source" in advice() and "In the source" not in advice(is_generated=True)
 
@@ -119,6 +122,17 @@ def test_rewrites_leave_the_counted_traffic_as_it_is(settings):
     moved = [{each.access.argument: each.bytes for each in found.traffic} for found in (stock, rewritten)]
     assert moved[0] == moved[1] == {"A": 136 * 128 * 8192 * 2, "B": 136 * 256 * 8192 * 2, "C": 17 * 128 * 2048 * 2}
     assert rewritten.programs == (132 if "persistent" in settings else 136)
+
+
+def test_neighbours_that_are_loaded_one_by_one_are_narrow_and_not_scattered():
+    x = torch.empty(2**22 + 4, dtype=torch.float16)
+    found = case_of(launch_of(scale, (2048,), x[1:], x[1:].clone(), 2**22, 2.0, 2048))
+    assert "scattered accesses" not in causes(found) and causes(found)[0] == "narrow accesses"
+
+
+def test_a_few_idle_sms_are_not_blamed_for_a_loop_that_waits():
+    launch = SLOW["few_programs"].launch("cpu")
+    assert causes(case_of(launch, PART=2**18, num_warps=8)) == ["load latency"]
 
 
 def test_fused_programs_count_as_one():
