@@ -13,7 +13,7 @@ import triton.language as tl
 DEVICE, WIDTH = "cuda" if torch.cuda.is_available() else "cpu", 1536
 
 
-@triton.autotune([triton.Config({"BLOCK": block}, num_warps=8) for block in (64, 128)], key=[])
+@triton.autotune([triton.Config({"BLOCK": block}, num_warps=8) for block in (32, 64, 128)], key=[])
 @triton.jit
 def halve(X, Y, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)

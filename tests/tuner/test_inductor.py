@@ -298,7 +298,8 @@ def test_it_says_once_what_it_cannot_reach(compiling, monkeypatch, cause):
 def test_a_compiled_program_is_tuned_and_served_in_cuda_graphs_at_other_lengths(tmp_path):
     variables = {"MODE": "reduce-overhead"}
     results = lowtune_json("tune", "--time", 2, PROGRAM, 2048, 4096, cwd=tmp_path, gpu=True, env=variables)
-    assert {each["verdict"] for each in results if not each["follows"]} <= {"gain", "no gain"}
+    # The kernel that zeroes the gradient writes nothing that could be checked.
+    assert {each["verdict"] for each in results if "zeros" not in each["kernel"]} <= {"gain", "no gain"}
     assert {each["count"] for each in results if each["kernel"] == "halve"} == {5}
     words = "--presets", "lowtune-out", "--rounds", 1, "--", sys.executable, PROGRAM, 3000, 5001
     found = lowtune_json("compare", *words, cwd=tmp_path, gpu=True, env=variables)

@@ -176,8 +176,8 @@ def test_apply_undo_apply(tmp_path):
     kernel, present = launch.kernel, current_gpu()
     match = {**signature_of(launch).as_data(), "grid": list(launch.resolve({}).grid)}
     entry = {"match": match, "knobs": {"vector_width": 32}, "evidence": {"kind": "measured"}}
-    header = {"format": 1, "kernel": "scale", "source_hash": source_hash(kernel), **vars(present)}
-    header["gpu"] = header.pop("model")
+    header = {"format": 1, "kernel": "scale", "source_hash": source_hash(kernel)}
+    header |= {"gpu": present.model, "arch": present.arch}
     (tmp_path / "p.yaml").write_text(yaml.dump(header | compiler_versions(present.arch) | {"entries": [entry]}))
 
     def binary():

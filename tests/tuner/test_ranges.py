@@ -1,11 +1,13 @@
 """From many sizes of one kernel to a few entries: real compiles, with a scripted device in place of a GPU."""
 
 import json
+import runpy
 
 import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
+from lowtune import apply
 from lowtune.launch.signature import ANY_BOOL, ANY_INT, Dimension
 from lowtune.lowering.knobs import KNOBS
 from lowtune.presets.store import read_presets
@@ -154,3 +156,43 @@ def test_with_no_gain_the_familys_launches_are_left_to_the_author(tmp_path, monk
     script_device(monkeypatch, lambda _: 100.0, lambda _: 1)
     assert succeeds(tune(request(saved, only(), trials=1), tmp_path / "out"))
     assert [entry.is_as_shipped for entry in read_presets(tmp_path / "out")[0].entries] == [True]
+
+
+GROUPS = """
+import enum, torch, triton, triton.language as tl
+Mode = enum.IntEnum("Mode", "PLAIN OTHER")
+@triton.autotune([triton.Config({"BLOCK": size}) for size in (128, 256)], key=[])
+@triton.jit
+def spread(X, Y, n, group, steps, MODE: tl.constexpr, BLOCK: tl.constexpr):
+    for step in range(steps):
+        at = (tl.program_id(0) * steps + step) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Y + at, tl.load(X + at // group, at < n), at < n)
+def launch(n, steps, kernel=spread, **config):
+    grid = lambda meta: (triton.cdiv(n, meta["BLOCK"] * steps),)
+    return kernel[grid](torch.ones(n), torch.ones(n), n, 7, steps, Mode.PLAIN, **config)
+if __name__ == "__main__":
+"""
+
+
+def test_a_single_launchs_folded_divisor_serves_other_lengths_also_through_the_autotuners_pick(tmp_path, monkeypatch):
+    calls = "    launch(4096, 2); launch(4096, 2, spread.fn, **spread.best_config.all_kwargs())"
+    saved = capture_as_if_run(tmp_path, GROUPS + calls)
+
+    def share(each):
+        return 0.8 if (each["BLOCK"], each.get("specialize")) == (128, "on") else 0.95 if each["BLOCK"] == 256 else 1
+
+    script_device(monkeypatch, lambda _: 100.0, share)
+    assert succeeds(tune(request(saved, only("specialize")), tmp_path / "out"))
+    (entry,) = [each for each in read_presets(tmp_path / "out")[0].entries if each.settings]
+    assert (entry.settings["BLOCK"], entry.knobs["specialize"], entry.match.arguments["group"]) == (128, "on", 7)
+    assert str(entry.match.arguments["n"]) == "any int"
+
+
+def test_a_knob_that_the_lead_is_not_offered_still_serves_the_sizes_where_it_won(tmp_path, monkeypatch, driver):
+    saved = capture_as_if_run(tmp_path, GROUPS + "    [launch(1024, 1) for _ in range(99)]; launch(32768, 8)")
+    script_device(monkeypatch, lambda _: 100.0, lambda each: 0.5 if each.get("loop_stages") == 4 else 1)
+    flags = only("loop_stages"), ["BLOCK=128"]
+    assert succeeds(tune(request(saved, *flags), tmp_path / "out"))
+    with apply(tmp_path / "out", strict=True):
+        # Its constexpr is an IntEnum.
+        assert "cp.async" in runpy.run_path(str(tmp_path / "main.py"))["launch"](20480, 5).asm["ptx"]

@@ -27,6 +27,9 @@ def plain(value: Any) -> Plain:
     if value is None or type(value) in (bool, int, str) or (type(value) is float and abs(value) < float("inf")):
         return value  # type: ignore[no-any-return]
     text = str(value)
+    # An `IntEnum` or a NumPy scalar prints as a number or a truth value, which is how a preset would read it.
+    if re.fullmatch(r"-?\d{1,20}|true|false", text, re.IGNORECASE):
+        return int(text) if text[-1].isdigit() else text.lower() == "true"
     if re.search("['\"]", text) and not isinstance(value, str | tuple | type | enum.Enum):
         # An object that shows its strings may show a secret.
         return f"{type(value).__name__} {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:16]}"

@@ -44,7 +44,7 @@ class Tier(enum.IntEnum):
     NOTHING = enum.auto()
     # The lengths and pitches of rows, such as a hidden size, that never changed.
     WIDTHS = enum.auto()
-    # All that never changed.
+    # All that never changed. Of a single launch: the widths, and the integers that do not look like its length.
     CONSTANTS = enum.auto()
 
 
@@ -73,13 +73,15 @@ class Domain:
         self._tables = {name for name, spec in specs.items() if "float" not in spec.dtype} - self._large
         matrices = [spec for name, spec in specs.items() if len(spec.shape) > 1 and name not in self._tables]
         self._widths = {size for spec in matrices for size in (spec.shape[-1], *spec.strides[-2:])}
+        self._is_single = not self._varied and not self.slots()
+        strides = {stride for spec in specs.values() for stride in spec.strides} - self._widths
+        self._lengths = {spec.shape[0] for spec in specs.values() if spec.shape} | strides
 
     @property
     def tiers(self) -> list[Tier]:
-        """Those that differ. A single launch's own entry holds all its constants."""
+        """Those that differ."""
         kinds = {repr(self._arguments(tier, DOWN)): tier for tier in reversed(Tier)}
-        is_single = not self._varied and not self.slots()
-        return [tier for tier in sorted(kinds.values()) if not (is_single and tier is Tier.CONSTANTS)]
+        return sorted(kinds.values())
 
     def slots(self) -> list[Slot]:
         """The tensors' lengths, and then the integers, that differ among the family's captures."""
@@ -147,7 +149,7 @@ class Domain:
                 is_constant = len({*seen}) == 1 and name not in self._varied
                 if self._outline.is_constexpr(name):
                     named[name] = value if is_constant else _reach(seen, down, UP)
-                elif not (is_constant and self._keeps(tier, value in self._widths and value != 1)):
+                elif not (is_constant and self._keeps_integer(tier, name, value)):
                     named[name] = _reach(seen, down, UP) if name in self._outline.extents else ANY_INT
         return named
 
@@ -171,9 +173,13 @@ class Domain:
         reach = _reach(seen, WIDTH_REACH, WIDTH_REACH) if is_width else _reach(seen, down, UP)
         return replace(reach, divisor=ALIGNMENT if is_aligned and is_contiguous else 1)
 
-    @staticmethod
-    def _keeps(tier: Tier, is_width: bool) -> bool:
-        return tier is Tier.CONSTANTS or (tier is Tier.WIDTHS and is_width)
+    def _keeps(self, tier: Tier, is_width: bool) -> bool:
+        return (tier is Tier.CONSTANTS and not self._is_single) or (tier is not Tier.NOTHING and is_width)
+
+    def _keeps_integer(self, tier: Tier, name: str, value: int) -> bool:
+        if tier is Tier.CONSTANTS and self._is_single:
+            return value not in self._lengths and name not in self._outline.extents
+        return self._keeps(tier, value in self._widths and value != 1)
 
 
 def _reach(seen: Sequence[int], down: float, up: int) -> Dimension:

@@ -40,7 +40,9 @@ def general_entries(
     tile = None
     if any(each.usage.is_direct for each in family.members):
         # The program keeps the first launch's tile for all sizes.
-        tile = _tile(dict(options[0].settings) if options else lead.manifest.shipped, task)
+        won = results[lead].config
+        is_authors = bool(won) and not task.provenance(won, ()).refusal
+        tile = _tile(won if is_authors else lead.manifest.shipped, task)
         options = [each for each in options if _tile(dict(each.settings), task) == tile]
     probes = []
     for capture in dict.fromkeys([lead, *family.probes, *searches] if options else []):

@@ -75,9 +75,11 @@ def options_for(
             if task.provenance(settings, ()).refusal:
                 settings = task.settings({n: v for n, v in settings.items() if n not in task.launch.kernel.arg_names})
             lost = _knobs(settings, task) - survey.offers.keys()
-            kept = {name: value for name, value in settings.items() if name not in lost}
-            if kept not in (task.settings({}), *map(task.settings, failed)):
-                found[Option(tuple(kept.items()), tier, names)] = None
+            # A knob that won at another size may have nothing to act on in the lead, whose loop runs only once.
+            for dropped in (lost, lost & task.survey.offers.keys()):
+                kept = {name: value for name, value in settings.items() if name not in dropped}
+                if kept not in (task.settings({}), *map(task.settings, failed)):
+                    found[Option(tuple(kept.items()), tier, names)] = None
     return [*found]
 
 
