@@ -52,3 +52,91 @@ entries:
     tolerance:
       X_ptr: 0.0156
       loss_ptr: 0.000122
+- match:
+    arguments:
+      X_ptr: bfloat16[8..16384, 16000..1026048 by 16] strides [any by 16, 1] in any storage
+      X_stride: any int
+      Y_ptr: int64[any] strides [any] in any storage
+      Y_stride: any int
+      weight_ptr: null
+      loss_ptr: float32[8..16384] strides [any] in any storage
+      z_loss_ptr: null
+      loss_stride: any int
+      token_accuracy_ptr: null
+      token_accuracy_stride: any int
+      predicted_tokens_ptr: null
+      predicted_tokens_stride: any int
+      n_cols: any int
+      n_non_ignore: any int
+      sum_non_ignore_weight: any int
+      weight_sum: any float
+      ignore_index: any int
+      lse_square_scale: 0.0
+      label_smoothing: 0.0
+      reduction: mean
+      softcap: null
+      RETURN_Z_LOSS: false
+      RETURN_TOKEN_ACCURACY: false
+      RETURN_PREDICTED_TOKENS: false
+      BLOCK_SIZE: 32768
+      HAS_WEIGHT: false
+      HAS_SOFTCAPPING: false
+      HAS_GRADIENTS: true
+    options:
+      num_warps: 32
+    grid: [8..16384, 1..8, 1..8]
+  evidence:
+    kind: measured
+    baseline_us: 9.3
+    best_us: 9.3
+    speedup: 1.0
+    tolerance:
+      X_ptr: 0.0156
+      loss_ptr: 0.000122
+- match:
+    arguments:
+      X_ptr: bfloat16[1..4096, 32768] strides [32768, 1] in any storage
+      X_stride: 32768
+      Y_ptr: int64[any] strides [1] in any storage
+      Y_stride: any int
+      weight_ptr: null
+      loss_ptr: float32[1..4096] strides [1] in any storage
+      z_loss_ptr: null
+      loss_stride: any int
+      token_accuracy_ptr: null
+      token_accuracy_stride: any int
+      predicted_tokens_ptr: null
+      predicted_tokens_stride: any int
+      n_cols: 32768
+      n_non_ignore: any int
+      sum_non_ignore_weight: any int
+      weight_sum: any float
+      ignore_index: any int
+      lse_square_scale: 0.0
+      label_smoothing: 0.0
+      reduction: mean
+      softcap: null
+      RETURN_Z_LOSS: false
+      RETURN_TOKEN_ACCURACY: false
+      RETURN_PREDICTED_TOKENS: false
+      BLOCK_SIZE: 32768
+      HAS_WEIGHT: false
+      HAS_SOFTCAPPING: false
+      HAS_GRADIENTS: true
+    options:
+      num_warps: 32
+    grid: [1..4096, 1..8, 1..8]
+  knobs:
+    specialize: 'on'
+    reduction_merge: 'on'
+    num_warps: 16
+  evidence:
+    kind: measured
+    baseline_us: 42.54
+    best_us: 34.84
+    speedup: 1.221
+    interval: [1.219, 1.222]
+    tolerance:
+      X_ptr: 0.0156
+      loss_ptr: 0.000122
+    launches: 3
