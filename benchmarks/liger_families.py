@@ -1,6 +1,6 @@
-"""The program behind the shipped `liger` presets: liger-kernel 0.8.7 in bf16, at 128 to 16,384 tokens.
+"""A program behind the shipped `liger` presets: liger-kernel 0.8.7 in bf16, at 128 to 16,384 tokens.
 
-lowtune tune --time 3 --kernel '*norm_backward*' --kernel '_layer*' --kernel 'liger_c*' benchmarks/liger_families.py SET
+lowtune tune --time 2 --kernel '*norm_backward*' --kernel '_layer*' --kernel 'liger_c*' benchmarks/liger_families.py SET
 
 Widths that share a block size would be one family, so they are in different sets.
 """
