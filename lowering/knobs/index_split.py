@@ -48,6 +48,8 @@ class IndexSplit(Knob):
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
         _choose_split(site, Runs(site, index_intervals(site)))
+        if site.options["num_ctas"] > 1:
+            raise KnobRefused("Triton may fail to reshape a tile that a cluster shares")
         return ("on",)
 
     def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:

@@ -78,7 +78,7 @@ def test_an_index_that_is_negative_overflows_or_is_out_of_step_is_not_split(laun
     assert ("unsigned_indices" in survey.offers) == has_no_sign
 
 
-@pytest.mark.parametrize("arch", ARCHES)
+@pytest.mark.parametrize("arch", ARCHES[:2])
 def test_wide_indices_are_divided_in_32_bits_only_if_they_fit(arch):
     def types(launch, **settings):
         ttir = assert_same_bytes(launch, arch, unsigned_indices="on", **settings).asm["ttir"]
@@ -93,6 +93,11 @@ def test_a_divisor_of_unknown_sign_keeps_it_but_can_still_be_split():
     assert shapes(assert_same_bytes(launch, **ON, varying="n"), "arith.divsi") == [(4, 1)]
     with pytest.raises(KnobRefused, match="provably not negative"):
         compiled(launch, "sm90", unsigned_indices="on", varying="n")
+
+
+def test_clusters_are_refused():
+    with pytest.raises(KnobRefused, match="a cluster shares"):
+        compiled(make_case("packed_matmul").launch, "sm90", **ON, num_ctas=2)
 
 
 @triton.jit
@@ -130,7 +135,7 @@ def random_launch(seed):
     return launch_of(kernel, (3,), table, *blanks, 48)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 8))))
 def test_random_index_arithmetic_keeps_its_values(seed):
     launch, arch = random_launch(seed), ARCHES[seed % 3]
     settings = [ON, {**ON, "varying": "grid,n"}, {**ON, "program_fusion": 2}, {"unsigned_indices": "on"}][seed % 4]

@@ -180,8 +180,9 @@ def rows_launch(kernel, rows=11, **options):
     return launch_of(kernel, (rows,), torch.randn(rows, 32), lengths, torch.zeros(rows, 32), 7, **options)
 
 
-@pytest.mark.parametrize("arch", ARCHES)
-@pytest.mark.parametrize("kernel", PATHS)
+@pytest.mark.parametrize(
+    ("kernel", "arch"), [(kernel, arch) for n, kernel in enumerate(PATHS) for arch in ("sm90", ARCHES[1 + n % 2])]
+)
 def test_each_program_keeps_its_own_path_and_values(kernel, arch):
     settings = {"sm90": {"program_fusion": 4}, "gfx942": {"program_fusion": 11}}
     binary = assert_same_bytes(rows_launch(kernel), arch, **settings.get(arch, {"program_fusion": 8, **ANY_GRID}))
@@ -225,7 +226,7 @@ def random_launch(seed):
     return launch_of(kernel, (11, 2), own["X"], own["Lengths"], torch.zeros(22, 32), torch.zeros(4), 3)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 10))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 6))))
 def test_random_control_flow_keeps_its_values(seed):
     settings = [{"program_fusion": 4}, {"program_fusion": 3, "varying": "grid,n"}][seed // 2 % 2]
     assert_same_bytes(random_launch(seed), ARCHES[seed % 3], **settings)

@@ -178,25 +178,25 @@ def test_a_users_kernel_is_reached_when_its_arguments_are_unpacked(compiling):
     assert configs and provenance(stopped.launch(), configs, stopped.picks(), ()).refusal is None
 
 
-@pytest.mark.parametrize("arch", ARCHES)
-def test_programs_fuse_with_their_assertions_and_tiles_of_two_axes(compiling, arch):
+def test_programs_fuse_with_their_assertions_and_tiles_of_two_axes(compiling):
     table, rows = torch.randn(9, 48), torch.randint(9, [1003])
     (stopped,) = launches_of(lambda table, rows: table[rows].softmax(1), table, rows, dynamic=False)
-    binary = assert_same_bytes(stopped.launch(), arch, program_fusion=4)
-    assert {len(shape) for shape in shapes(binary, "tt.store")} == {3} and shapes(binary, "tt.assert")
+    for arch in ARCHES:
+        binary = assert_same_bytes(stopped.launch(), arch, program_fusion=4)
+        assert {len(shape) for shape in shapes(binary, "tt.store")} == {3} and shapes(binary, "tt.assert")
 
 
-@pytest.mark.parametrize("arch", ARCHES)
-def test_the_flat_index_of_a_pooling_gradient_is_split(compiling, arch):
+def test_the_flat_index_of_a_pooling_gradient_is_split(compiling):
     def gradient(outer, x):
         return torch.ops.aten.avg_pool2d_backward(outer, x, [3, 3], [2, 2], [1, 1], False, True, None)
 
     outer, x = (torch.randn(2, 16, side, side).contiguous(memory_format=torch.channels_last) for side in (5, 10))
     launch = launches_of(gradient, outer, x, dynamic=False)[0].launch()
-    binary = assert_same_bytes(launch, arch, index_split="on", varying="grid")
-    assert {shape[1] for shape in shapes(binary, "tt.store")} == {16}
-    assert {shape[1] for shape in shapes(binary, "arith.divui")} == {1}
-    assert widths(launch, arch, index_split="on") == widths(launch, arch)
+    for arch in ARCHES:
+        binary = assert_same_bytes(launch, arch, index_split="on", varying="grid")
+        assert {shape[1] for shape in shapes(binary, "tt.store")} == {16}
+        assert {shape[1] for shape in shapes(binary, "arith.divui")} == {1}
+        assert widths(launch, arch, index_split="on") == widths(launch, arch)
 
 
 def test_fast_math_reaches_the_library_functions_that_inductor_calls(compiling):
