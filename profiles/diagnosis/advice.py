@@ -47,14 +47,12 @@ _WIDTH: dict[str, Plain] = {"specialize": "on", "vector_width": 128, "tma": "on"
 REMEDIES: dict[str | tuple[str, str], Remedy] = {
     "too few programs": Remedy(
         "Split the work among more programs, such as a long loop into parts whose results are summed",
-        {"split_k": None},
-        "fewer",
+        tile="fewer",
         needs_grid=True,
     ),
     "partial last wave": Remedy(
         "Choose tiles that make many more programs, or just under a multiple of the SMs",
-        {"split_k": None},
-        "fewer",
+        tile="fewer",
         needs_grid=True,
     ),
     "too little work in a program": Remedy(
@@ -117,7 +115,7 @@ REMEDIES: dict[str | tuple[str, str], Remedy] = {
     ),
     ("integer arithmetic", "division"): Remedy(
         "Make the divisors constexprs, or give the tile an axis for each dimension in place of `//` and `%`",
-        {"specialize": "on", "index_split": "on"},
+        {"specialize": "on", "index_split": "on", "unsigned_indices": "on"},
     ),
     "special functions": Remedy(
         "Call fewer of them, and fold constant factors into one multiplication", {"fast_math": "on"}

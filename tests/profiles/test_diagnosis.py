@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from lowtune.launch.arguments import launch_values
-from lowtune.profiles.diagnosis.advice import Choices
+from lowtune.lowering.knobs import KNOBS
+from lowtune.profiles.diagnosis.advice import REMEDIES, Choices
 from lowtune.profiles.diagnosis.case import Case
 from lowtune.profiles.diagnosis.ranking import diagnose
 from lowtune.profiles.records import Counters
@@ -99,6 +100,11 @@ def test_counters_overrule_the_code():
 
 def test_a_launch_shorter_than_its_cost_on_the_host_says_so():
     assert causes(replace(slow("small_programs", is_cured=True), roofline=None, time_us=3))[0] == "bound by the host"
+
+
+def test_remedies_name_only_knobs_and_values_that_exist():
+    for name, aim in (each for remedy in REMEDIES.values() for each in remedy.knobs.items()):
+        assert name in KNOBS and aim in (None, "more", "fewer", *KNOBS[name].accepted)
 
 
 def test_advice_follows_what_the_space_offers():

@@ -14,6 +14,7 @@ from lowtune.reports.commands import emitting
 from lowtune.session.tuning import tune
 from support.cli import lowtune, lowtune_json
 from support.scripted import capture_as_if_run, request, script_device
+from support.slow import BENCHMARKS
 
 PROGRAM = """
 import torch, triton, triton.language as tl
@@ -49,6 +50,11 @@ def test_lower_and_profile_give_it_with_no_gpu(home):
     warps = next(each["values"] for each in space["knobs"] if each["name"] == "num_warps")
     (cured,) = lowtune_json("lower", "--set", f"num_warps={max(warps)}", "saved", cwd=home)
     assert "register spills" not in [each["cause"] for each in cured["diagnosis"]]
+
+
+def test_a_knob_that_is_searched_only_when_named_is_advised(tmp_path):
+    (found,) = lowtune_json("lower", BENCHMARKS / "slow_kernels.py", "small_programs", cwd=tmp_path)
+    assert found["diagnosis"][0]["advice"].startswith("Tune with `--space program_fusion=")
 
 
 def tuned(home, monkeypatch, shares):

@@ -35,10 +35,12 @@ def diagnosis(
 
 
 def choices_of(task: TuningTask, space: Space, changes: Settings, timed: Sequence[Trial] = ()) -> Choices:
-    knobs = [name for name, knob in all_knobs().items() if not (knob.lacking(task.target) or knob.unsupported())]
-    # A value that the user has set could be searched too.
+    knobs = {name: knob for name, knob in all_knobs().items() if not (knob.lacking(task.target) or knob.unsupported())}
+    # `--space` also takes a knob that the user has set, or that is searched only when named.
     offered: dict[str, Sequence[Plain]] = {
-        name: task.survey.offers[name] for name in space.pinned if name in task.survey.offers
+        name: values
+        for name, values in task.survey.offers.items()
+        if name in space.pinned or (name in knobs and all(knobs[name].withheld(each, task.target) for each in values))
     }
     offered |= {name: values for name, values in space.dimensions.items() if values[1:]}
     is_generated = task.manifest.operators is not None
@@ -50,7 +52,11 @@ def choices_of(task: TuningTask, space: Space, changes: Settings, timed: Sequenc
     return Choices(
         current={**space.unchanged, **changes},
         offered=offered,
-        refused={name: space.fixed[name] for name in knobs if name in space.fixed.keys() - space.pinned.keys()},
+        refused={
+            name: space.fixed[name]
+            for name in knobs
+            if name in space.fixed.keys() - space.pinned.keys() - offered.keys()
+        },
         tried={change for trial in timed for change in trial.changes.items()},
         tiles=[name for name in tiles if name in offered],
         nameable=[] if is_generated else [name for name in likely if name not in offered],
