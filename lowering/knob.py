@@ -16,7 +16,7 @@ KnobValue = int | str
 # Of the reasons that single arguments or loops are refused for.
 MAX_REASONS = 6
 # These are searched only when named. A knob joins the default search when it leaves this list.
-NOT_RUN_ON_A_GPU = ("program_fusion", "index_split", "unsigned_indices")
+UNTIMED = ("program_fusion", "index_split", "unsigned_indices")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Knob(ABC):
 
     def withheld(self, value: KnobValue, target: Target) -> str | None:
         """Why an offered value is searched only if the user names it."""
-        return "it has not been run on a GPU" if self.name in NOT_RUN_ON_A_GPU else None
+        return "it has not been timed on a GPU" if self.name in UNTIMED else None
 
     @abstractmethod
     def offer(self, site: Site) -> Sequence[KnobValue]:
