@@ -10,7 +10,6 @@ import multiprocessing
 import random
 import statistics
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +22,8 @@ from lowtune.frontends.interface import run_as_shipped
 from lowtune.launch.signature import Dimension, Size, TensorSpec
 from lowtune.presets.store import read_presets
 
-LAUNCHES, SLOWER, WORKERS = 1000, 1.03, 12
+# A draw whose constexprs no entry has is dropped.
+DRAWS, SLOWER, WORKERS = 1600, 1.03, 12
 ROUNDS, MORE_ROUNDS = 3, 25
 # Of bf16. The most is 2.5 GiB; larger launches are left out of the parallel pass, which only fills Triton's cache.
 MOST_ELEMENTS, WARM_ELEMENTS = 5 * 2**28, 2**26
@@ -57,7 +57,7 @@ def cases_of(presets: str) -> list[Case]:
         for entry in (each for each in preset.entries if each.match.has_ranges and each.settings):
             first = next(each for each in entry.match.arguments.values() if isinstance(each, TensorSpec))
             ranges.append((preset.kernel, first.shape))
-    while len(cases) < LAUNCHES:
+    while len(cases) < DRAWS:
         kernel, shape = chance.choice(ranges)
         if (case := Case(kernel, *(drawn(size, chance) for size in shape))).rows * case.width <= MOST_ELEMENTS:
             cases.add(case)
@@ -65,14 +65,17 @@ def cases_of(presets: str) -> list[Case]:
 
 
 def prepare(presets: str) -> None:
-    warnings.simplefilter("ignore", lowtune.PresetWarning)
     # The backward pass must stay on this thread, for `run_as_shipped`.
     torch.autograd.set_multithreading_enabled(False)
-    lowtune.apply(presets)
+    lowtune.apply(presets, strict=True)
 
 
-def agrees(case: Case) -> bool:
-    pairs = zip(run_as_shipped(case.results), case.results(), strict=True)
+def agrees(case: Case) -> bool | None:
+    """None if no entry serves it."""
+    try:
+        pairs = zip(run_as_shipped(case.results), case.results(), strict=True)
+    except lowtune.PresetError:
+        return None
     return all(bool((stock - ours).abs().max() <= stock.abs().max() / 64) for stock, ours in pairs)
 
 
@@ -102,7 +105,8 @@ def main(presets: str) -> None:
     with multiprocessing.get_context("spawn").Pool(WORKERS, prepare, [presets]) as pool:
         pool.map(agrees, [case for case in cases if case.rows * case.width <= WARM_ELEMENTS], chunksize=10)
     prepare(presets)
-    wrong = [case for case in cases if not agrees(case)]
+    verdicts = {case: verdict for case in cases if (verdict := agrees(case)) is not None}
+    cases, wrong = [*verdicts], [case for case in verdicts if not verdicts[case]]
     print(f"{len(cases) - len(wrong)} of {len(cases)} launches agree with stock", *wrong, sep="\n")
     ratios = time_ratios(cases, ROUNDS)
     ratios |= time_ratios([case for case in cases if ratios[case] > SLOWER], MORE_ROUNDS)
