@@ -46,8 +46,8 @@ class PlannedKernel(compiler.CompiledKernel):  # type: ignore[misc]
                 # Triton gives a new thread a CUDA context only after it has encoded the descriptors.
                 driver, thread.has_context = active_driver(), True
                 driver.set_current_device(driver.get_current_device())
-            # The launch's metadata and two hooks come before the kernel's arguments.
-            if (planned := planner((x, y, z), rest[3:])) is not None:
+            # The launch's metadata and two hooks come before the kernel's arguments. NumPy's integers would wrap.
+            if (planned := planner((int(x), int(y), int(z)), rest[3:])) is not None:
                 return launch(*planned[0], stream, function, packed, *rest, *planned[1])
             return stock().run(x, y, z, stream, stock().function, stock().packed_metadata, *rest)
 

@@ -1,6 +1,7 @@
 """Presets in a running program: real compiles, with a driver that records what would be launched."""
 
 import copy
+import enum
 import gc
 import itertools
 import random
@@ -20,9 +21,11 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import lowtune
 from lowtune.launch import gpu
-from lowtune.launch.call import signature_of
+from lowtune.launch.authored import whole_configs
+from lowtune.launch.call import Launch, signature_of
 from lowtune.launch.identity import source_hash
 from lowtune.launch.signature import Signature, covers_all, read_argument
+from lowtune.launch.wrappers import AutotuneLayer, config_values
 from lowtune.lowering.knobs.registry import custom_digests
 from lowtune.lowering.targets import find_target
 from lowtune.lowering.triton_compat.compiling import specialize
@@ -654,3 +657,16 @@ def test_a_grid_that_sets_an_argument_runs_as_shipped(driver, shift, preset):
         for _ in range(2):
             assert not is_tuned(shift[grid](torch.ones(1024), torch.ones(1024), 1024, 0.5, 512))
     assert [each.arguments[2] for each in driver.launches] == [1008] * 2
+
+
+def test_a_default_that_a_config_leaves_in_force_reaches_the_kernel_as_itself():
+    edge = enum.Enum("Edge", {"CLAMP": "clamp", "SELECT": "select"}, type=str)
+
+    @triton.jit
+    def fill(X, BLOCK: tl.constexpr, EDGE: tl.constexpr = edge.CLAMP):
+        tl.store(X + tl.arange(0, BLOCK), 1.0)
+
+    configs = [triton.Config({"BLOCK": 128, "EDGE": edge.SELECT}), triton.Config({"BLOCK": 256})]
+    launch = Launch(fill, (AutotuneLayer(configs),), {"X": torch.ones(256)}, (1,))
+    wholes = whole_configs(launch, [*map(config_values, configs)])
+    assert [launch.resolve(each).arguments["EDGE"] for each in wholes] == [edge.SELECT, edge.CLAMP]

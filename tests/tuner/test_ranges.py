@@ -196,3 +196,21 @@ def test_a_knob_that_the_lead_is_not_offered_still_serves_the_sizes_where_it_won
     with apply(tmp_path / "out", strict=True):
         # Its constexpr is an IntEnum.
         assert "cp.async" in runpy.run_path(str(tmp_path / "main.py"))["launch"](20480, 5).asm["ptx"]
+
+
+def test_a_constexpr_that_is_each_programs_share_of_the_rows_is_a_size_of_one_family(tmp_path, monkeypatch):
+    program = """
+import torch, triton, triton.language as tl
+@triton.jit
+def clear(X, rows, SHARE: tl.constexpr):
+    for row in range(tl.program_id(0) * SHARE, tl.minimum(rows, (tl.program_id(0) + 1) * SHARE)):
+        tl.store(X + row * 64 + tl.arange(0, 64), 1.0)
+for rows in (700, 1300, 2500):
+    clear[(132,)](torch.ones(rows, 64), rows, triton.cdiv(rows, 132))
+"""
+    saved = capture_as_if_run(tmp_path, program)
+    script_device(monkeypatch, lambda _: 100.0, lambda each: 0.5 if each.get("num_warps") == 1 else 1)
+    outcome = tune(request(saved, only("num_warps"), ["num_warps=4,1"]), tmp_path / "out")
+    (entry,) = read_presets(tmp_path / "out")[0].entries
+    assert sum(bool(each.history) for each in outcome.run.launches) == 1
+    assert entry.match.arguments["SHARE"] == Dimension(1, 152) and entry.knobs == {"num_warps": 1}

@@ -210,7 +210,7 @@ def as_it_ran(launch: Launch, real: Mapping[str, Any]) -> Launch:
     keywords, layers = dict(launch.keywords), list[Layer]()
     for layer in launch.layers:
         if isinstance(layer, AutotuneLayer):
-            keywords |= layer.config_for(real["shipped"]).all_kwargs()
+            keywords |= layer.config_for(real["shipped"], {}).all_kwargs()
             layers.append(layer)
             continue
         heuristics = {}

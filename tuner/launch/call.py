@@ -86,7 +86,7 @@ class Launch:
 
     def resolve(self, settings: Settings, varying: frozenset[str] = frozenset()) -> Call:
         """Runs the wrappers in their order, hooks included, with these settings in place of a search."""
-        recipe, keywords = Recipe(self.kernel, self.layers, settings), dict(self.keywords)
+        recipe, keywords = Recipe(self.kernel, self.layers, settings, self.keywords), dict(self.keywords)
         grid, values = recipe.complete(keywords, self.grid)
         derived = dict(zip(recipe.derived_names, values, strict=True))
         return Call(self.kernel, keywords, recipe.knobs, grid, recipe.configs, derived, varying)

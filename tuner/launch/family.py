@@ -57,9 +57,11 @@ class Outline:
         return name.partition(".")[0] in self.constexprs
 
     def is_size(self, name: str) -> bool:
-        """Whether a constexpr is a tensor's length, and no tile."""
-        value = self.signature.arguments[name]
-        return type(value) is int and bool(value & (value - 1)) and value in self.sizes[:-3]
+        """Whether a constexpr is a tensor's length or each program's share of one, and no tile."""
+        value, sizes = self.signature.arguments[name], self.sizes
+        if type(value) is not int or not value & (value - 1):
+            return False
+        return any(value == -(-size // programs) for size in sizes[:-3] for programs in (1, *sizes[-3:]) if programs)
 
     def identity(self, integer: Callable[[int], object] = int) -> str:
         """Equal for launches that differ only in their data and floats, and in what `integer` leaves out."""

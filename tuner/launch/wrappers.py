@@ -32,8 +32,11 @@ class AutotuneLayer:
             config.pre_hook = None
         return AutotuneLayer(configs)
 
-    def config_for(self, settings: Settings, keeps_options: bool = False) -> Any:
-        """The author's config nearest to the settings, with its hook, changed to agree with them."""
+    def config_for(self, settings: Settings, given: Mapping[str, Any], keeps_options: bool = False) -> Any:
+        """The author's config nearest to the settings, with its hook, changed to agree with them.
+
+        `given` has what the kernel gets for an argument that a config leaves out.
+        """
 
         def agreement(config: Any) -> tuple[int, int, int]:
             same = {key for key, value in config.all_kwargs().items() if settings.get(key, ()) == plain(value)}
@@ -46,6 +49,8 @@ class AutotuneLayer:
             (key, plain(value)): value for each in (*self.configs, config) for key, value in each.kwargs.items()
         }
         for key in {key for key, _ in originals} & settings.keys():
+            if key in given:
+                originals.setdefault((key, plain(given[key])), given[key])
             config.kwargs[key] = originals.get((key, settings[key]), settings[key])
         for key in () if keeps_options else CONFIG_OPTIONS:
             if key in settings and key not in config.kwargs:
@@ -86,14 +91,16 @@ class WatchedArguments(dict[str, Any]):
 class Recipe:
     """A kernel's wrappers under some settings, made ready to run for many launches."""
 
-    def __init__(self, kernel: Any, layers: Sequence[Layer], settings: Settings) -> None:
+    def __init__(self, kernel: Any, layers: Sequence[Layer], settings: Settings, passed: Mapping[str, Any]) -> None:
+        """`passed` has one launch's arguments. It keeps none but constexprs."""
         self._names, self._defaults = kernel.arg_names, defaults(kernel)
         self.knobs: dict[str, Any] = {
             name: value
             for name, value in settings.items()
             if (knob := find_knob(name)) and not knob.is_option and name not in self._names
         }
-        chosen = [layer.config_for(settings) if isinstance(layer, AutotuneLayer) else None for layer in layers]
+        given = self._defaults | dict(passed)
+        chosen = [layer.config_for(settings, given) if isinstance(layer, AutotuneLayer) else None for layer in layers]
         self.configs = tuple(config for config in chosen if config is not None)
         supplied = {*self.knobs, *(name for config in self.configs for name in config.all_kwargs())}
         self._direct = {name: value for name, value in settings.items() if name not in supplied}

@@ -18,7 +18,7 @@ from lowtune.launch.wrappers import AutotuneLayer, Recipe, config_values
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.launch_plan import Grid
 from lowtune.lowering.triton_compat.autotuners import settle
-from lowtune.lowering.triton_compat.functions import JITCallable, has_pre_run_hooks
+from lowtune.lowering.triton_compat.functions import JITCallable, defaults, has_pre_run_hooks
 from lowtune.lowering.triton_compat.launching import direct_launcher
 from lowtune.presets.launch_key import SIMPLE, LaunchKey, binder, picker
 from lowtune.presets.selection import RETUNE, Selection, Served
@@ -42,17 +42,22 @@ class Route:
         launch, self._served = stopped.launch(), served
         self._selection, self._keyer, self._uses, self._kernel = selection, keyer, uses, launch.kernel
         settings = served.entry.settings if served else {}
-        self._recipe = Recipe(launch.kernel, launch.layers, settings)
+        self._recipe = Recipe(launch.kernel, launch.layers, settings, launch.keywords)
         self._allows = selection.grid_guard(served) if served else lambda x, y, z: True
         # A program that passes by the autotuner leaves it alone.
         self._wrappers = [] if stopped.pick else stopped.launched.wrappers
         self._replaced = [*stopped.pick.all_kwargs()] if stopped.pick else []
         autotuners = stopped.surviving_configs() if self._wrappers else []
+        given = defaults(launch.kernel) | dict(launch.keywords)
         # A program may launch `kernel.fn` with `best_config`, where nothing has vouched for the entry's options.
-        self._picks = [(each, AutotuneLayer(each.configs).config_for(settings, True)) for each, _ in autotuners]
+        self._picks = [(each, AutotuneLayer(each.configs).config_for(settings, given, True)) for each, _ in autotuners]
         self._own_picks = [_own_pick(survivors, served.entry.shipped) for _, survivors in autotuners if served]
         # A launch that goes on to another route must not have run its hooks already.
-        self._rehearsal = Recipe(launch.kernel, launch.without_hooks().layers, settings) if launch.has_hooks else None
+        self._rehearsal = (
+            Recipe(launch.kernel, launch.without_hooks().layers, settings, launch.keywords)
+            if launch.has_hooks
+            else None
+        )
         # A hook may move a tensor's data, and Triton checks a pointer that is not to GPU memory.
         is_on_gpu = all(getattr(value, "is_cuda", True) for value in launch.keywords.values())
         self._takes_addresses = is_on_gpu and not launch.has_hooks
@@ -173,6 +178,9 @@ def loaded(selection: Selection, served: Served | None, call: Call) -> tuple[Var
         variant = selection.variant(served, call) if served else Variant(call, None)
         return variant, run_as_shipped(variant.load, call)
     except KnobRefused as refusal:
+        if served and served.entry.match.has_ranges:
+            # Triton may specialise one launch of a range so that a knob has nothing to act on, or is not safe.
+            return f"its entry does not hold at this launch: {refusal}"
         return f"its entry may be wrong: {refusal}; {RETUNE}"
     except Exception as error:
         # Triton's failures share no base class, and none of them may stop the program.
