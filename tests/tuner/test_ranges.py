@@ -214,3 +214,14 @@ for rows in (700, 1300, 2500):
     (entry,) = read_presets(tmp_path / "out")[0].entries
     assert sum(bool(each.history) for each in outcome.run.launches) == 1
     assert entry.match.arguments["SHARE"] == Dimension(1, 152) and entry.knobs == {"num_warps": 1}
+
+
+def test_two_layers_widths_each_keep_a_gain_that_needs_the_width(tmp_path, monkeypatch):
+    launches = (
+        "for n in (200, 300):\n    for w in (96, 112): jitter[(n,)](torch.ones(n, w), torch.ones(n, w), n, w, n, 128)"
+    )
+    saved = capture_as_if_run(tmp_path, ROWS.partition("for seed")[0] + launches)
+    script_device(monkeypatch, lambda _: 100.0, lambda each: 0.5 if each.get("specialize") == "on" else 1)
+    assert succeeds(tune(request(saved, only("specialize")), tmp_path / "out"))
+    ranged = [each.match for each in read_presets(tmp_path / "out")[0].entries if each.knobs and each.match.has_ranges]
+    assert sorted(each.arguments["width"] for each in ranged) == [96, 112]

@@ -146,7 +146,8 @@ class Domain:
                 named[name] = with_sizes(spec, sizes)
             elif type(value) is int:
                 seen = self._seen(name, 0)
-                is_constant = len({*seen}) == 1 and name not in self._varied
+                # A width may have varied only in launches that are another family's.
+                is_constant = len({*seen}) == 1 and (name not in self._varied or (value in self._widths and value != 1))
                 if self._outline.is_constexpr(name):
                     named[name] = value if is_constant else _reach(seen, down, UP)
                 elif not (is_constant and self._keeps_integer(tier, name, value)):

@@ -15,6 +15,8 @@ from lowtune.lowering.targets import Target
 # Beside the lead, the smallest and the largest, a launch is measured if it is this far from all that are.
 APART = 3
 MAX_PROBES = 6
+# With more widths than this, the width is a length like any other.
+MAX_WIDTHS = 3
 # The smallest and the largest get a brief search of their own if they are this far from the lead.
 FAR = 8
 # Events in the program cannot tell shorter launches apart, and a first launch's time is mostly the host's.
@@ -66,7 +68,18 @@ def families(captures: Sequence[Capture], target: Target, are_apart: bool = Fals
     groups: dict[object, list[Capture]] = defaultdict(list)
     for capture in sorted(captures, key=lambda each: _weight([each]), reverse=True):
         groups[capture.folder if are_apart else _key(capture, target)].append(capture)
-    return [*map(Family, sorted(groups.values(), key=_weight, reverse=True))]
+    parts = (part for group in groups.values() for part in _by_width(group))
+    return [*map(Family, sorted(parts, key=_weight, reverse=True))]
+
+
+def _by_width(captures: list[Capture]) -> list[list[Capture]]:
+    """A few widths that each stay while the lengths change are those of a model's layers, and may each be relied on."""
+    parts: dict[object, list[Capture]] = defaultdict(list)
+    for capture in captures if len(captures) > 1 else ():
+        specs = (each for each in capture.outline.signature.arguments.values() if isinstance(each, TensorSpec))
+        parts[tuple(spec.shape[-1] for spec in specs if len(spec.shape) > 1 and "float" in spec.dtype)].append(capture)
+    has_lengths = all(len({each.outline.sizes for each in part}) > 1 for part in parts.values())
+    return [*parts.values()] if 1 < len(parts) <= MAX_WIDTHS and has_lengths else [captures]
 
 
 def nearest(capture: Capture, others: Sequence[Capture]) -> Capture:
