@@ -164,18 +164,23 @@ def test_a_part_that_has_lost_its_gpus_inherits_anothers():
 
 
 def test_an_error_in_one_search_ends_the_others():
-    steps, wake = [], threading.Event()
+    steps, (begun, wake, ended) = [], (threading.Event() for _ in range(3))
+
+    def failing():
+        with waiting():
+            begun.wait()
+        raise ZeroDivisionError
 
     def patient():
         try:
+            begun.set()
             with waiting():
                 wake.wait()
             steps.append("went on")
         finally:
             ended.set()
 
-    ended = threading.Event()
     with pytest.raises(ZeroDivisionError):
-        take_turns([patient, lambda: 1 / 0])
+        take_turns([patient, failing])
     wake.set()
     assert ended.wait(60) and not steps
