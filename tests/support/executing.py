@@ -17,6 +17,8 @@ TYPES |= {f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)}
 RELATIONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
 RELATIONS |= {"eq": np.equal, "ne": np.not_equal}
 ELEMENTWISE = {
+    "maximumf": np.maximum,
+    "minimumf": np.minimum,
     **dict.fromkeys(["addi", "addf"], np.add),
     **dict.fromkeys(["subi", "subf"], np.subtract),
     **dict.fromkeys(["muli", "mulf"], np.multiply),
