@@ -225,3 +225,19 @@ def test_two_layers_widths_each_keep_a_gain_that_needs_the_width(tmp_path, monke
     assert succeeds(tune(request(saved, only("specialize")), tmp_path / "out"))
     ranged = [each.match for each in read_presets(tmp_path / "out")[0].entries if each.knobs and each.match.has_ranges]
     assert sorted(each.arguments["width"] for each in ranged) == [96, 112]
+
+
+def test_a_family_that_the_budget_leaves_out_does_not_stand_in_for_the_next(tmp_path, monkeypatch):
+    names, source = ("first", "slight", "last"), ROWS.format(seeds=(1,))
+    saved = capture_as_if_run(tmp_path, "".join(source.replace("jitter", name) for name in names))
+    for name, share in zip(names, (0.99, 0.004, 0.003), strict=True):
+        (folder,) = tmp_path.glob(f"saved/{name}-*")
+        (folder / "usage.json").write_text(json.dumps({"gpu_us": 1e5 * share, "share": share}))
+        if name == "slight":
+            # Only a generated kernel is left out for its share.
+            manifest = json.loads((folder / "capture.json").read_text())
+            (folder / "capture.json").write_text(json.dumps(manifest | {"operators": ["add"]}))
+    script_device(monkeypatch, lambda _: 100.0, lambda _: 1)
+    outcome = tune(request(saved, only(), trials=1), tmp_path / "out")
+    found = [(each.kernel, each.is_left) for each in outcome.run.launches]
+    assert found == [("first", False), ("slight", True), ("last", False)]

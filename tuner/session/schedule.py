@@ -56,6 +56,8 @@ class _Schedule:
             tuner = Tuner(pool, request.config, request.target, request.gpu, family.share)
             if limit := self._limit_reached(family):
                 self.session.leave(tuner, family, limit)
+                # It was this family's, and a later one may still be tuned.
+                upcoming = None
                 continue
             self._tuned += 1
             prepared, upcoming = upcoming or prepare_one(request, pool, family.lead), None
