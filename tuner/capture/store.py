@@ -74,6 +74,10 @@ class Manifest(Document):
     operators: list[str] | None = None
 
     @property
+    def is_generated(self) -> bool:
+        return self.operators is not None
+
+    @property
     def signature(self) -> Signature:
         return Signature.from_data(self.match)
 

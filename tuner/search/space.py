@@ -13,7 +13,7 @@ from lowtune.launch.settings import Plain, Settings, naming_hint, plain
 from lowtune.lowering.errors import InputError
 from lowtune.lowering.knob import AUTO
 from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_knob
-from lowtune.lowering.triton_compat.generated import free_constexprs, terms_of
+from lowtune.lowering.triton_compat.generated import free_constexprs
 from lowtune.search.blocks import TileLimit, free_values, paired_seeds
 
 _ANY_CASE: dict[str, Plain] = {"true": True, "false": False, "on": "on", "off": "off", AUTO: AUTO}
@@ -180,7 +180,7 @@ def override_refusal(task: TuningTask, name: str) -> str | None:
     """Why the user cannot set this name on this kernel."""
     name = spelled(task, name)
     if name in task.constexprs:
-        if _is_generated(task) and name not in free_constexprs(task.launch.kernel):
+        if task.manifest.is_generated and name not in free_constexprs(task.launch.kernel):
             return NOT_FREE
         return "the author's heuristic computes it" if name in task.shipped_call.derived else None
     knob = find_knob(name)
@@ -216,7 +216,7 @@ def constexpr_choices(task: TuningTask, name: str) -> list[Plain] | str:
         return "the author's heuristic computes it"
     if free := free_values(task, name):
         return free
-    if _is_generated(task):
+    if task.manifest.is_generated:
         return NOT_FREE
     listed = [config[name] for config in task.author_configs if name in config]
     if len(set(listed)) > 1:
@@ -232,12 +232,8 @@ def constexpr_choices(task: TuningTask, name: str) -> list[Plain] | str:
 
 def looks_like_a_tile(task: TuningTask, name: str) -> bool:
     value = task.current[name]
-    is_open = not (name in task.shipped_call.derived or _is_generated(task))
+    is_open = not (name in task.shipped_call.derived or task.manifest.is_generated)
     return is_open and type(value) is int and value > 1 and not value & (value - 1)
-
-
-def _is_generated(task: TuningTask) -> bool:
-    return bool((terms := terms_of(task.launch.kernel)) and terms["is_generated"])
 
 
 def parse_constexpr(written: object, current: Plain) -> Plain:

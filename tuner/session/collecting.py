@@ -146,7 +146,7 @@ def _usages(captures: list[Capture], folder: Path) -> list[Usage]:
         # The profiler knows kernels by name alone, and the events share out each one's time.
         if usage.gpu_us and (own := whole.us[capture.manifest.kernel]):
             usage.program_share = own / whole.us.total() * usage.gpu_us / counted[capture.manifest.kernel]
-    if any(capture.manifest.operators is not None for capture in captures):
+    if any(capture.manifest.is_generated for capture in captures):
         _take_profilers_times(captures, usages, whole)
     return usages
 

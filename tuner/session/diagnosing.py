@@ -43,7 +43,7 @@ def choices_of(task: TuningTask, space: Space, changes: Settings, timed: Sequenc
         if name in space.pinned or (name in knobs and all(knobs[name].withheld(each, task.target) for each in values))
     }
     offered |= {name: values for name, values in space.dimensions.items() if values[1:]}
-    is_generated = task.manifest.operators is not None
+    is_generated = task.manifest.is_generated
     numbers = [name for name in task.constexprs if type(task.current[name]) is int]
     tiles = [name for name in numbers if is_generated or looks_like_a_tile(task, name)]
     in_grid = [name for name in tiles if _moves_grid(task, changes, name)]

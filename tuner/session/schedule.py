@@ -89,7 +89,7 @@ class _Schedule:
         launches, total_time = self._request.config.launches, self._request.config.total_time
         if self._tuned and total_time and time.monotonic() - self._started >= total_time:
             return f"--total-time {total_time:g}"
-        if not (launches or total_time or self._request.patterns) and family.lead.manifest.operators is not None:
+        if not (launches or total_time or self._request.patterns) and family.lead.manifest.is_generated:
             if self._tuned and time.monotonic() - self._started >= GENERATED_SECONDS:
                 return f"--total-time {GENERATED_SECONDS}"
             if (family.share or 1) < LEAST_SHARE:
@@ -101,7 +101,7 @@ class _Schedule:
 def _is_static(family: Family) -> bool:
     """Whether it is one launch of a generated kernel that has its sizes in its source, and so has no others."""
     lead = family.lead
-    if len(family.members) > 1 or lead.usage.varied or lead.manifest.operators is None:
+    if len(family.members) > 1 or lead.usage.varied or not lead.manifest.is_generated:
         return False
     source = compiled_source(lead.kernel)
     return all(re.search(rf"^ +{name} = \d+$", source, re.MULTILINE) for name in lead.outline.integers)

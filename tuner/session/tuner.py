@@ -73,7 +73,7 @@ class Tuner:
         if device:
             tried = {name for each in earlier for name in space.changes(each.point)}
             space = within_host_pace(space, device.baseline.time_us, tried)
-        work, stop, is_generated = counted_work(), None, task.manifest.operators is not None
+        work, stop, is_generated = counted_work(), None, task.manifest.is_generated
         result.roofline = find_roofline(work, self.target.arch, device, result.notices)
         if device and not (device.baseline.fault or space.named - space.pinned.keys()):
             stop = EarlyStop.of(config, result.roofline, device.baseline.time_us, len(space.seeds), is_generated)
