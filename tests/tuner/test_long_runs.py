@@ -104,6 +104,22 @@ def test_past_its_allowance_a_family_keeps_only_far_and_heavy_launches():
     assert any(is_saved(3000, times=500) for _ in range(20))
 
 
+@pytest.mark.parametrize("widths", [(320, 1280), (1280, 320)])
+def test_each_of_a_few_widths_keeps_its_own_smallest_and_largest(widths):
+    scale, count, saved = scale_launch(), census.Census(), []
+    for shape in (shapes := [(rows, width) for width in widths for rows in (2, 32, 256)]):
+        arguments = {
+            name: torch.empty(shape) if torch.is_tensor(each) else each for name, each in scale.keywords.items()
+        }
+        launch = launch_of(scale.kernel, (1,), **arguments)
+        distinct = count.distinct("scale", "", Outline.of(launch, signature_of(launch)))
+        if distinct.family.wants(distinct):
+            distinct.family.saved.append(distinct)
+            distinct.family.saved_bytes += census.FAMILY_BYTES
+            saved.append(shape)
+    assert saved == shapes
+
+
 def test_a_launch_that_takes_much_longer_is_taken_again():
     distinct = census.Distinct("kernel", "name", census.Family({}), (), "name", count=3)
     distinct.take({})

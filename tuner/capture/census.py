@@ -12,7 +12,7 @@ import torch
 
 from lowtune.files import file_stem
 from lowtune.launch.arguments import ALIGNMENT, tensors
-from lowtune.launch.family import Outline, distance
+from lowtune.launch.family import MAX_WIDTHS, Outline, distance
 
 # Every launch of a family is saved until its captures take this much, or are this many.
 FAMILY_BYTES, FAMILY_CAPTURES = 2**27, 64
@@ -50,7 +50,11 @@ class Family:
         has_room = self.saved_bytes < FAMILY_BYTES and len(self.saved) < FAMILY_CAPTURES
         if not self.saved or (has_room and kernel_captures < KERNEL_CAPTURES / 2):
             return True
-        columns = zip(new.sizes, *(each.sizes for each in self.saved), strict=True)
+        # Each of a few widths may be tuned by itself, so it needs its own smallest and largest.
+        has_few = len({each.widths for each in (*self.saved, new)}) <= MAX_WIDTHS
+        if not (peers := [each for each in self.saved if each.widths == new.widths or not has_few]):
+            return True
+        columns = zip(new.sizes, *(each.sizes for each in peers), strict=True)
         is_beyond = any(not min(seen) / BEYOND <= size <= max(seen) * BEYOND for size, *seen in columns)
         return is_beyond or (new.count > 1 and new.weight > sum(each.weight for each in self.saved) / 2)
 
@@ -68,6 +72,7 @@ class Distinct:
     counted_as: str
     # Names it but for its integers.
     shape: str = ""
+    widths: tuple[int, ...] = ()
     # Its place in the ledger, once it has one.
     row: int | None = None
     count: int = 0
@@ -128,7 +133,7 @@ class Census:
         if is_seeded and (known := self.launches.get(name := named(_magnitude))):
             return known
         family = self._families.setdefault(f"{source_hash} {outline.family(True)}", Family(outline.integers))
-        new = Distinct(kernel, name, family, outline.sizes, name, shape)
+        new = Distinct(kernel, name, family, (*outline.sizes, outline.elements), name, shape, outline.widths)
         if len(family.launches) >= KEPT_LAUNCHES:
             unsaved = (each for each in family.launches.values() if each not in family.saved)
             rarest = min(itertools.islice(unsaved, SAMPLES), key=lambda each: each.count)

@@ -14,6 +14,9 @@ from lowtune.lowering.launch_plan import Grid
 from lowtune.lowering.triton_compat.functions import constexpr_names
 from lowtune.lowering.triton_compat.generated import terms_of
 
+# With more widths than this, a family's width is a length like any other.
+MAX_WIDTHS = 3
+
 
 @dataclass(frozen=True)
 class Outline:
@@ -53,26 +56,49 @@ class Outline:
         sizes = *(size for spec in specs for size in spec.shape), *map(self.signature.arguments.get, self.extents)
         return *(size for size in sizes if isinstance(size, int)), *(self.grid or (1, 1, 1))
 
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Of the rows of its float matrices."""
+        specs = (each for each in self.signature.arguments.values() if isinstance(each, TensorSpec))
+        lasts = (spec.shape[-1] for spec in specs if len(spec.shape) > 1 and "float" in spec.dtype)
+        return tuple(size for size in lasts if isinstance(size, int))
+
+    @property
+    def elements(self) -> int:
+        if self.extents:
+            return math.prod(self.sizes[:-3])
+        specs = (each for each in self.signature.arguments.values() if isinstance(each, TensorSpec))
+        return sum(math.prod(size for size in spec.shape if isinstance(size, int)) for spec in specs)
+
     def is_constexpr(self, name: str) -> bool:
         return name.partition(".")[0] in self.constexprs
 
-    def is_size(self, name: str) -> bool:
-        """Whether a constexpr is a tensor's length or each program's share of one, and no tile."""
-        value, sizes = self.signature.arguments[name], self.sizes
-        if type(value) is not int or not value & (value - 1):
-            return False
-        return any(value == -(-size // programs) for size in sizes[:-3] for programs in (1, *sizes[-3:]) if programs)
+    def is_share(self, name: str) -> bool:
+        """Whether a constexpr is a tensor's length, or each program's share of one. A tile may be that too."""
+        value, sizes = self.signature.arguments.get(name), self.sizes
+        shares = (-(-size // programs) for size in sizes[:-3] for programs in (1, *sizes[-3:]) if programs)
+        return type(value) is int and value in shares
+
+    @property
+    def size_constexprs(self) -> set[str]:
+        """The shares that can be no tile, since they are no power of two."""
+        named = ((name, value) for name, value in self.signature.arguments.items() if self.is_constexpr(name))
+        return {name for name, value in named if type(value) is int and value & (value - 1) and self.is_share(name)}
 
     def identity(self, integer: Callable[[int], object] = int) -> str:
         """Equal for launches that differ only in their data and floats, and in what `integer` leaves out."""
         integers = {name: integer(value) for name, value in self.integers.items()}
         return self._text(self.signature.arguments | integers, self.derived, self.grid)
 
-    def family(self, by_storage: bool) -> str:
-        """`by_storage` keeps apart storages of over 2 GiB, for which AMD's compiler makes other code."""
+    def family(self, by_storage: bool, known_sizes: Collection[str] = ()) -> str:
+        """`by_storage` keeps apart storages of over 2 GiB, for which AMD's compiler makes other code.
+
+        `known_sizes` are constexprs that the kernel's other launches have shown to be sizes.
+        """
+        sizes = self.size_constexprs | {name for name in known_sizes if self.is_share(name)}
 
         def form(name: str, value: Argument) -> object:
-            if self.is_constexpr(name) and not self.is_size(name):
+            if self.is_constexpr(name) and name not in sizes:
                 return value
             blank = with_sizes(value, [0] * len(sizes_of(value)))
             if isinstance(value, TensorSpec) and isinstance(blank, TensorSpec):

@@ -2,21 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from lowtune.capture.store import Capture
-from lowtune.launch.family import distance
-from lowtune.launch.signature import TensorSpec
+from lowtune.launch.family import MAX_WIDTHS, distance
 from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.lowering.targets import Target
 
 # Beside the lead, the smallest and the largest, a launch is measured if it is this far from all that are.
 APART = 3
 MAX_PROBES = 6
-# With more widths than this, the width is a length like any other.
-MAX_WIDTHS = 3
 # The smallest and the largest get a brief search of their own if they are this far from the lead.
 FAR = 8
 # Events in the program cannot tell shorter launches apart, and a first launch's time is mostly the host's.
@@ -66,8 +63,13 @@ class Family:
 def families(captures: Sequence[Capture], target: Target, are_apart: bool = False) -> list[Family]:
     """Those that matter most come first. With `are_apart`, each capture is one."""
     groups: dict[object, list[Capture]] = defaultdict(list)
+    opened = set() if are_apart else {*filter(_opens, captures)}
+    sizes: dict[str, set[str]] = defaultdict(set)
+    for capture in opened:
+        sizes[capture.manifest.source_hash] |= capture.outline.size_constexprs
     for capture in sorted(captures, key=lambda each: _weight([each]), reverse=True):
-        groups[capture.folder if are_apart else _key(capture, target)].append(capture)
+        key = _key(capture, target, sizes[capture.manifest.source_hash]) if capture in opened else capture.folder
+        groups[key].append(capture)
     parts = (part for group in groups.values() for part in _by_width(group))
     return [*map(Family, sorted(parts, key=_weight, reverse=True))]
 
@@ -76,8 +78,7 @@ def _by_width(captures: list[Capture]) -> list[list[Capture]]:
     """A few widths that each stay while the lengths change are those of a model's layers, and may each be relied on."""
     parts: dict[object, list[Capture]] = defaultdict(list)
     for capture in captures if len(captures) > 1 else ():
-        specs = (each for each in capture.outline.signature.arguments.values() if isinstance(each, TensorSpec))
-        parts[tuple(spec.shape[-1] for spec in specs if len(spec.shape) > 1 and "float" in spec.dtype)].append(capture)
+        parts[capture.outline.widths].append(capture)
     has_lengths = all(len({each.outline.sizes for each in part}) > 1 for part in parts.values())
     return [*parts.values()] if 1 < len(parts) <= MAX_WIDTHS and has_lengths else [captures]
 
@@ -86,15 +87,18 @@ def nearest(capture: Capture, others: Sequence[Capture]) -> Capture:
     return min(others, key=lambda other: _apart(capture, other))
 
 
-def _key(capture: Capture, target: Target) -> object:
-    manifest = capture.manifest
+def _opens(capture: Capture) -> bool:
     try:
-        form = capture.outline.family(by_storage=target.vendor == "amd")
+        return bool(capture.outline)
     except InputError:
         raise
     except LowtuneError:
-        # Tuning it will say why it does not open.
-        return capture.folder
+        # Tuning it will say why.
+        return False
+
+
+def _key(capture: Capture, target: Target, sizes: Collection[str]) -> object:
+    manifest, form = capture.manifest, capture.outline.family(target.vendor == "amd", sizes)
     return manifest.kernel, manifest.source_hash, form, manifest.has_real_values, *sorted(manifest.environment.items())
 
 
@@ -108,11 +112,7 @@ def _launch_us(capture: Capture) -> float:
 
 
 def _work(capture: Capture) -> tuple[int, int, float]:
-    specs = (each for each in capture.outline.signature.arguments.values() if isinstance(each, TensorSpec))
-    elements = sum(math.prod(size for size in spec.shape if isinstance(size, int)) for spec in specs)
-    if capture.outline.extents:
-        elements = math.prod(capture.outline.sizes[:-3])
-    return elements, math.prod(capture.outline.sizes[-3:]), _launch_us(capture)
+    return capture.outline.elements, math.prod(capture.outline.sizes[-3:]), _launch_us(capture)
 
 
 def _apart(first: Capture, second: Capture) -> float:
