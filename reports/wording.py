@@ -202,6 +202,8 @@ def rejection(rejected: Rejection) -> str:
 
 def coverage(result: LaunchResult) -> str:
     shown = first_shape(result.range) or next(iter(result.range.values()))
+    if result.changes and not result.range_config:
+        return f"the gain holds for this launch only; others in {shown} run as shipped"
     return f"an entry serves {shown}: {show(result.range_config) or 'as shipped'}"
 
 

@@ -28,6 +28,8 @@ class Effects:
     steering: Mapping[str, Reach | None] = field(default_factory=dict)
     # The error that `fast_math` states for this kernel.
     approximation_error: float = 0.0
+    # By argument, the pointers whose addresses it enters.
+    addressing: Mapping[str, set[str]] = field(default_factory=dict)
 
 
 def find_effects(site: Site) -> Effects:
@@ -43,7 +45,16 @@ def find_effects(site: Site) -> Effects:
         foreign_addresses=has_foreign_addresses(site),
         steering=find_steering(site),
         approximation_error=approximation_error(site),
+        addressing=_addressing(site),
     )
+
+
+def _addressing(site: Site) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for access in find_accesses(site):
+        for value in ancestors(_address_operands(access), sources_until_loads) & site.argument_names.keys():
+            found.setdefault(site.argument_names[value], set()).update(access.arguments)
+    return found
 
 
 def _rounds(value: Value) -> bool:

@@ -8,6 +8,7 @@ import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from lowtune import apply
+from lowtune.device.requests import Measure
 from lowtune.launch.signature import ANY_BOOL, ANY_INT, Dimension
 from lowtune.lowering.knobs import KNOBS
 from lowtune.presets.store import read_presets
@@ -205,7 +206,7 @@ import torch, triton, triton.language as tl
 def clear(X, rows, SHARE: tl.constexpr):
     for row in range(tl.program_id(0) * SHARE, tl.minimum(rows, (tl.program_id(0) + 1) * SHARE)):
         tl.store(X + row * 64 + tl.arange(0, 64), 1.0)
-for rows in (700, 1300, 2500):
+for rows in (700, 1000, 1300, 2500):
     clear[(132,)](torch.ones(rows, 64), rows, triton.cdiv(rows, 132))
 """
     saved = capture_as_if_run(tmp_path, program)
@@ -241,3 +242,30 @@ def test_a_family_that_the_budget_leaves_out_does_not_stand_in_for_the_next(tmp_
     outcome = tune(request(saved, only(), trials=1), tmp_path / "out")
     found = [(each.kernel, each.is_left) for each in outcome.run.launches]
     assert found == [("first", False), ("slight", True), ("last", False)]
+
+
+def test_a_single_launchs_strides_are_folded_unless_they_follow_its_length(tmp_path, monkeypatch):
+    program = """
+import torch, triton, triton.language as tl
+@triton.jit
+def weigh(X, Weights, token_step, head_step, weights_step):
+    token, head = tl.program_id(0), tl.program_id(1)
+    at = X + token * token_step + head * head_step + tl.arange(0, 64)
+    tl.store(at, tl.load(at) * tl.load(Weights + head * weights_step + token))
+weigh[(512, 8)](torch.ones(512, 8, 64), torch.ones(8, 512, 1), 512, 64, 512)
+"""
+    saved = capture_as_if_run(tmp_path, program)
+
+    def answer(asked):
+        shares = [1 if "token_step" in each.varying or not each.settings else 0.8 for each in asked.candidates]
+        return [[100 * share] * 30 for share in shares]
+
+    def share(each):
+        return 0.8 if each.get("specialize") == "on" else 1
+
+    script_device(
+        monkeypatch, lambda _: 100.0, share, answer=lambda r: answer(r) if isinstance(r, Measure) else NotImplemented
+    )
+    assert succeeds(tune(request(saved, only("specialize")), tmp_path / "out"))
+    (entry,) = [each for each in read_presets(tmp_path / "out")[0].entries if each.settings]
+    assert (entry.match.arguments["token_step"], entry.match.arguments["weights_step"]) == (512, ANY_INT)

@@ -7,7 +7,7 @@ gain is to be expected.
 import contextlib
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -46,6 +46,8 @@ class Tier(enum.IntEnum):
     WIDTHS = enum.auto()
     # All that never changed. Of a single launch: the widths, and the integers that do not look like its length.
     CONSTANTS = enum.auto()
+    # Of a single launch, also the strides that stay if only the large tensors' first axes grow.
+    STRIDES = enum.auto()
 
 
 class Slot(NamedTuple):
@@ -61,7 +63,8 @@ class Slot(NamedTuple):
 
 
 class Domain:
-    def __init__(self, members: Sequence[Capture], target: Target) -> None:
+    def __init__(self, members: Sequence[Capture], target: Target, addressing: Mapping[str, set[str]]) -> None:
+        """`addressing` gives the tensors whose addresses each integer enters."""
         self._members, self._outline, self._target = members, members[0].outline, target
         self._varied = {name for each in members for name in each.usage.varied}
         specs = {name: each for name, each in self._outline.signature.arguments.items() if isinstance(each, TensorSpec)}
@@ -76,6 +79,12 @@ class Domain:
         self._is_single = not self._varied and not self.slots()
         strides = {stride for spec in specs.values() for stride in spec.strides} - self._widths
         self._lengths = {spec.shape[0] for spec in specs.values() if spec.shape} | strides
+        firsts = {size for name in self._large for size in specs[name].shape[:1]}
+        self._steady = {
+            name
+            for name, value in self._outline.integers.items()
+            if _is_steady_stride(value, [specs[each] for each in addressing.get(name, ()) if each in specs], firsts)
+        }
 
     @property
     def tiers(self) -> list[Tier]:
@@ -175,12 +184,20 @@ class Domain:
         return replace(reach, divisor=ALIGNMENT if is_aligned and is_contiguous else 1)
 
     def _keeps(self, tier: Tier, is_width: bool) -> bool:
-        return (tier is Tier.CONSTANTS and not self._is_single) or (tier is not Tier.NOTHING and is_width)
+        return (tier >= Tier.CONSTANTS and not self._is_single) or (tier is not Tier.NOTHING and is_width)
 
     def _keeps_integer(self, tier: Tier, name: str, value: int) -> bool:
-        if tier is Tier.CONSTANTS and self._is_single:
-            return value not in self._lengths and name not in self._outline.extents
+        if tier >= Tier.CONSTANTS and self._is_single:
+            is_steady = tier is Tier.STRIDES and name in self._steady
+            return (is_steady or value not in self._lengths) and name not in self._outline.extents
         return self._keeps(tier, value in self._widths and value != 1)
+
+
+def _is_steady_stride(value: int, specs: Sequence[TensorSpec], lengths: set[Size]) -> bool:
+    """Whether it is a stride of these tensors, across axes that have none of the `lengths`."""
+    own = [spec for spec in specs if value in spec.strides]
+    axes = (axis for spec in own for axis in zip(spec.shape, spec.strides, strict=True))
+    return bool(own) and not any(size in lengths and isinstance(step, int) and 0 < step < value for size, step in axes)
 
 
 def _reach(seen: Sequence[int], down: float, up: int) -> Dimension:

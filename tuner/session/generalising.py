@@ -31,7 +31,8 @@ def general_entries(
 
     `lead` has been searched. `is_named` says that the user asked for a knob that slows the host.
     """
-    domain, task = Domain(family.members, tuner.target), TuningTask(lead, tuner.target, tuner.pool.compilers[0])
+    task = TuningTask(lead, tuner.target, tuner.pool.compilers[0])
+    domain = Domain(family.members, tuner.target, task.survey.effects.addressing)
     searches = {capture: result for capture, result in results.items() if result.history}
     # A search at a short launch has such a knob only if the user asked for it, now or when a verified entry was made.
     is_named |= any(slows_host(each.config) and (each.baseline_us or 0) < SHORT_US for each in searches.values())
