@@ -12,6 +12,8 @@ from typing import NamedTuple
 from lowtune.files import write_atomically
 
 SUFFIX = ".gpu-time"
+# Between the names of kernels that the profiler cannot tell apart.
+AND = " and "
 # A longer wait between two kernels is a compilation or a pause, and not the pace of the host.
 LONGEST_GAP_NS = 50_000_000
 
@@ -20,6 +22,21 @@ class Span(NamedTuple):
     start_ns: int
     end_ns: int
     kernel: str = ""
+
+
+class Aliases:
+    """Kernels by their binaries' names. Each compiled graph numbers its own anew, so a name may stand for several."""
+
+    def __init__(self) -> None:
+        self._groups: dict[str, frozenset[str]] = {}
+
+    def add(self, binary: str, kernel: str) -> None:
+        group = frozenset([kernel]).union(*(self._groups.get(name, ()) for name in (binary, kernel)))
+        related = [name for name, kernels in self._groups.items() if kernels <= group]
+        self._groups |= dict.fromkeys([binary, kernel, *related], group)
+
+    def __getitem__(self, binary: str) -> str:
+        return AND.join(sorted(self._groups.get(binary, [binary])))
 
 
 @dataclass
@@ -46,6 +63,10 @@ class ProgramTime:
             found.busy_us += max(0, end - max(start, latest)) / 1000
             latest = max(latest, end)
         return found
+
+    def name_for(self, kernel: str) -> str:
+        """What its time is listed under."""
+        return next((name for name in self.us if kernel in name.split(AND)), kernel)
 
     @classmethod
     def read(cls, folder: Path) -> "ProgramTime":

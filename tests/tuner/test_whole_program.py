@@ -12,7 +12,7 @@ import lowtune
 from lowtune.launch.signature import Dimension
 from lowtune.presets.store import read_presets
 from lowtune.presets.usage import Tally
-from lowtune.profiles.program_time import ProgramTime, Span
+from lowtune.profiles.program_time import Aliases, ProgramTime, Span
 from lowtune.profiles.runs import LaunchResult
 from lowtune.reports import wording
 from lowtune.session.comparing import least_speedup, summarised
@@ -52,6 +52,23 @@ def test_the_gain_is_of_all_kernels_and_a_gate_needs_the_whole_interval():
     assert [found.meets(least_speedup(each)) for each in (0.08, 1.08, 0.09, 1.09)] == [True, True, False, False]
     waiting = summarised([run_of(200)], [run_of(100, gap_us=500)], tally)
     assert waiting.is_host_bound and waiting.interval is None
+
+
+def test_kernels_that_two_graphs_name_alike_are_compared_together():
+    names = Aliases()
+    for binary, kernel in [("poi_0", "cast"), ("poi_1", "add"), ("poi_2", "cast"), ("poi_0", "copy")]:
+        names.add(binary, kernel)
+
+    def run(*launches):
+        return ProgramTime.of(Span(0, 1000 * time_us, names[binary]) for binary, time_us in launches)
+
+    before, after = (
+        run(("poi_0", 8), ("poi_0", 4), ("poi_2", 8), ("poi_1", 3)),
+        run(("cast", 10), ("poi_0", 4), ("add", 2)),
+    )
+    found = summarised([before], [after], Tally([("cast", "", 2), ("add", "", 1)], []))
+    rows = [(each.kernel, each.baseline_us, each.tuned_us, each.served) for each in found.kernels]
+    assert rows == [("cast and copy", 20, 14, 2), ("add", 3, 2, 1)]
 
 
 def test_the_summary_estimates_the_gain_of_the_whole_program():

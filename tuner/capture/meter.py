@@ -18,7 +18,7 @@ from torch.autograd import profiler
 from lowtune.capture.graphs import is_recording_here
 from lowtune.frontends.interface import accountants
 from lowtune.lowering.triton_compat.autotuners import around_benchmarks
-from lowtune.profiles.program_time import ProgramTime, Span
+from lowtune.profiles.program_time import Aliases, ProgramTime, Span
 
 STOP_SECONDS = 120
 
@@ -32,7 +32,7 @@ class Meter:
     def __init__(self, folder: Path, seconds: float = math.inf, longest: float = math.inf) -> None:
         """The stretch lasts `seconds`, or if it is prolonged up to `longest`."""
         self._folder, self._seconds, self._longest = folder, seconds, longest
-        self._aliases: dict[str, str] = {}
+        self._aliases = Aliases()
         accountants.append(self)
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -68,7 +68,8 @@ class Meter:
                 self._until = time.monotonic() + self._seconds
 
     def alias(self, binary: str, kernel: str) -> None:
-        self._aliases[binary] = kernel
+        with self._lock:
+            self._aliases.add(binary, kernel)
 
     def stop(self) -> None:
         with self._lock:
@@ -136,10 +137,8 @@ class Meter:
             torch.cuda.synchronize()
 
 
-def _kernels(profile: Any, aliases: dict[str, str]) -> Iterator[Span]:
+def _kernels(profile: Any, aliases: Aliases) -> Iterator[Span]:
     for event in profile.kineto_results.events():
         is_work = event.device_type().name == "CUDA" and not event.is_user_annotation()
         if is_work and not event.name().startswith(("Memcpy HtoD", "Memcpy DtoH")):
-            yield Span(
-                event.start_ns(), event.start_ns() + event.duration_ns(), aliases.get(event.name(), event.name())
-            )
+            yield Span(event.start_ns(), event.start_ns() + event.duration_ns(), aliases[event.name()])

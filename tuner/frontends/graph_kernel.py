@@ -59,8 +59,10 @@ class GraphKernel:
         if terms["is_generated"]:
             stem = re.sub(r"_\d+$", "", self.own_name)
             terms["operators"] = operators_in(stem)
-            stems = itertools.accumulate([stem.partition("_fused")[0], *terms["operators"]], "{}_{}".format)
-            short = max((each for each in stems if len(each) <= NAME_LENGTH), key=len, default="triton")
+            stems = [*itertools.accumulate([stem.partition("_fused")[0], *terms["operators"]], "{}_{}".format)]
+            # The first operator is cut rather than left out.
+            fitting = [stems[:2][-1][:NAME_LENGTH], *(each for each in stems[2:] if len(each) <= NAME_LENGTH)]
+            short = fitting[-1].rstrip("_")
             self.kernel = with_terms(function, f"{short}_{source_hash(self.kernel)[:6]}", terms)
 
     @property

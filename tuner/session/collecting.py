@@ -139,33 +139,23 @@ def _usages(captures: list[Capture], folder: Path) -> list[Usage]:
         usage = by_name[event["launch"]]
         usage.varied = sorted({*usage.varied, *filter(None, [event.get("varied")])})
         usage.is_direct |= "is_direct" in event
-    counted: dict[str, float] = defaultdict(float)
+    by_listing: dict[str, list[Usage]] = defaultdict(list)
     for capture, usage in zip(captures, usages, strict=True):
-        counted[capture.manifest.kernel] += usage.gpu_us or 0
-    for capture, usage in zip(captures, usages, strict=True):
+        by_listing[whole.name_for(capture.manifest.kernel)].append(usage)
+    # Events make a short launch seem longer, which would misrank the many small kernels of a compiled graph.
+    prefers_profiler = any(capture.manifest.is_generated for capture in captures)
+    for name in (name for name in by_listing if whole.us[name]):
         # The profiler knows kernels by name alone, and the events share out each one's time.
-        if usage.gpu_us and (own := whole.us[capture.manifest.kernel]):
-            usage.program_share = own / whole.us.total() * usage.gpu_us / counted[capture.manifest.kernel]
-    if any(capture.manifest.is_generated for capture in captures):
-        _take_profilers_times(captures, usages, whole)
-    return usages
-
-
-def _take_profilers_times(captures: list[Capture], usages: list[Usage], whole: ProgramTime) -> None:
-    """Events make a short launch seem longer, which would misrank the many small kernels of a compiled graph."""
-    by_kernel: dict[str, list[Usage]] = defaultdict(list)
-    for capture, usage in zip(captures, usages, strict=True):
-        by_kernel[capture.manifest.kernel].append(usage)
-    for kernel in by_kernel.keys() & whole.launches.keys():
-        own = by_kernel[kernel]
+        own = by_listing[name]
         weights = [each.gpu_us or 0 for each in own] if all(each.gpu_us for each in own) else [e.count for e in own]
-        total_us = sum(each.count for each in own) * whole.us[kernel] / whole.launches[kernel]
+        total_us = sum(each.count for each in own) * whole.us[name] / whole.launches[name]
         for usage, weight in zip(own, weights, strict=True):
-            usage.gpu_us = round(weight / sum(weights) * total_us, 1)
-            usage.program_share = weight / sum(weights) * whole.us[kernel] / whole.us.total()
+            usage.program_share = weight / sum(weights) * whole.us[name] / whole.us.total()
+            usage.gpu_us = round(weight / sum(weights) * total_us, 1) if prefers_profiler else usage.gpu_us
     total = sum(usage.gpu_us or 0 for usage in usages)
-    for usage in usages:
+    for usage in usages if prefers_profiler else ():
         usage.share = usage.gpu_us / total if usage.gpu_us else None
+    return usages
 
 
 def _move(captures: list[Capture], folder: Path, out: Path) -> list[Capture]:

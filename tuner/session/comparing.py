@@ -80,17 +80,19 @@ def compare_program(
 
 
 def summarised(baseline: Sequence[ProgramTime], tuned: Sequence[ProgramTime], tally: Tally) -> ProgramComparison:
+    listed = {row[0]: tuned[-1].name_for(row[0]) for rows in tally for row in rows}
+
     def median_us(runs: Sequence[ProgramTime], kernel: str | None = None) -> float:
         return round(statistics.median(run.us[kernel] if kernel else run.us.total() for run in runs), 1)
 
     def of_kernel(kernel: str) -> KernelComparison:
         unserved: Counter[str] = Counter()
-        for _, label, count in (row for row in tally.missed if row[0] == kernel):
+        for _, label, count in (row for row in tally.missed if listed[row[0]] == kernel):
             unserved[label] += count
-        served = sum(count for name, _, count in tally.served if name == kernel)
+        served = sum(count for name, _, count in tally.served if listed[name] == kernel)
         return KernelComparison(kernel, median_us(baseline, kernel), median_us(tuned, kernel), served, {**unserved})
 
-    kernels = [*map(of_kernel, {row[0] for rows in tally for row in rows})]
+    kernels = [*map(of_kernel, {*listed.values()})]
     served, missed = (sum(row[2] for row in rows) for rows in tally)
     ratios = [math.log(before.us.total() / after.us.total()) for before, after in zip(baseline, tuned, strict=True)]
     ends = mean_interval(ratios)
