@@ -2,14 +2,18 @@
 
 python benchmarks/compiled_step.py MODEL [FILE]
 
-With a file, it saves the output, the gradients and torch.profiler's times there. Needs a GPU, transformers and timm.
+With a file, compiled_models.py is in charge: the program profiles some steps for each line of its input, and then saves
+the loss, the gradients and the times there. Needs a GPU, transformers and timm.
 """
 
 import sys
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import torch
+from filelock import FileLock
 from torch import Tensor, nn
 
 STEPS = 5
@@ -61,6 +65,29 @@ MODELS: dict[str, Callable[[], Built]] = {
 }
 
 
+def autotune_in_turns(lock: FileLock) -> None:
+    """Programs may then compile side by side, and none disturbs another's choice of configs."""
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+    bench = CachingAutotuner.bench
+
+    def locked(*args: Any, **kwargs: Any) -> Any:
+        with lock:
+            return bench(*args, **kwargs)
+
+    CachingAutotuner.bench = locked
+
+
+def profiled(step: Callable[[], Tensor]) -> Counter[str]:
+    """Microseconds in a step, by kernel."""
+    step()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(STEPS):
+            step()
+        torch.cuda.synchronize()
+    return Counter({each.key: each.device_time_total / STEPS for each in profile.key_averages()})
+
+
 def main(name: str, file: str | None = None) -> None:
     torch.manual_seed(0)
     with torch.device("cuda"):
@@ -74,16 +101,20 @@ def main(name: str, file: str | None = None) -> None:
         loss.backward()
         return loss.detach()
 
-    for _ in range(STEPS):
-        loss = step()
-    if file:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            for _ in range(4 * STEPS):
-                step()
-            torch.cuda.synchronize()
-        times = Counter({each.key: each.device_time_total / (4 * STEPS) for each in profile.key_averages()})
-        gradients = torch.cat([each.grad.flatten().float() for each in model.parameters() if each.grad is not None])
-        torch.save({"loss": float(loss), "gradients": gradients.cpu(), "times": dict(times)}, file)
+    if file is None:
+        for _ in range(STEPS):
+            step()
+        return
+    autotune_in_turns(FileLock(Path(file).with_name("gpu.lock")))
+    loss, rounds = float(step()), []
+    gradients = torch.cat([each.grad.flatten().float() for each in model.parameters() if each.grad is not None]).cpu()
+    while True:
+        torch.cuda.empty_cache()
+        print("waiting", flush=True)
+        if not sys.stdin.readline():
+            break
+        rounds.append(dict(profiled(step)))
+    torch.save({"loss": loss, "gradients": gradients, "rounds": rounds}, file)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import multiprocessing
 import random
 import statistics
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,8 +23,8 @@ from lowtune.frontends.interface import run_as_shipped
 from lowtune.launch.signature import Dimension, Size, TensorSpec
 from lowtune.presets.store import read_presets
 
-# A draw whose constexprs no entry has is dropped.
-DRAWS, SLOWER, WORKERS = 1600, 1.03, 12
+# Only draws that an entry serves count: one may have constexprs that no entry has.
+DRAWS, BATCH, SLOWER, WORKERS = 1000, 350, 1.03, 12
 ROUNDS, MORE_ROUNDS = 3, 25
 # Of bf16. The most is 2.5 GiB; larger launches are left out of the parallel pass, which only fills Triton's cache.
 MOST_ELEMENTS, WARM_ELEMENTS = 5 * 2**28, 2**26
@@ -51,13 +52,13 @@ def drawn(size: Size, chance: random.Random) -> int:
     return size.divisor * chance.choice([low, high, *[round(low * (high / low) ** chance.random())] * 14])
 
 
-def cases_of(presets: str) -> list[Case]:
-    chance, ranges, cases = random.Random(0), [], set()
+def cases_of(presets: str, chance: random.Random) -> list[Case]:
+    ranges, cases = [], set()
     for preset in read_presets(Path(presets)):
         for entry in (each for each in preset.entries if each.match.has_ranges and each.settings):
             first = next(each for each in entry.match.arguments.values() if isinstance(each, TensorSpec))
             ranges.append((preset.kernel, first.shape))
-    while len(cases) < DRAWS:
+    while len(cases) < BATCH:
         kernel, shape = chance.choice(ranges)
         if (case := Case(kernel, *(drawn(size, chance) for size in shape))).rows * case.width <= MOST_ELEMENTS:
             cases.add(case)
@@ -101,11 +102,16 @@ def time_ratios(cases: Sequence[Case], rounds: int) -> dict[Case, float]:
 
 
 def main(presets: str) -> None:
-    cases = cases_of(presets)
+    chance, verdicts, unserved = random.Random(0), {}, Counter[str]()
     with multiprocessing.get_context("spawn").Pool(WORKERS, prepare, [presets]) as pool:
-        pool.map(agrees, [case for case in cases if case.rows * case.width <= WARM_ELEMENTS], chunksize=10)
-    prepare(presets)
-    verdicts = {case: verdict for case in cases if (verdict := agrees(case)) is not None}
+        prepare(presets)
+        while len(verdicts) < DRAWS:
+            cases = cases_of(presets, chance)
+            pool.map(agrees, [case for case in cases if case.rows * case.width <= WARM_ELEMENTS], chunksize=10)
+            verdicts |= {case: verdict for case in cases if (verdict := agrees(case)) is not None}
+            unserved.update(case.kernel for case in cases if case not in verdicts)
+            torch.cuda.empty_cache()
+    print("Served:", dict(Counter(case.kernel for case in verdicts)), "\nNot served:", dict(unserved))
     cases, wrong = [*verdicts], [case for case in verdicts if not verdicts[case]]
     print(f"{len(cases) - len(wrong)} of {len(cases)} launches agree with stock", *wrong, sep="\n")
     ratios = time_ratios(cases, ROUNDS)
