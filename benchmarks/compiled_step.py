@@ -72,7 +72,7 @@ def autotune_in_turns(lock: FileLock) -> None:
     bench = CachingAutotuner.bench
 
     def locked(*args: Any, **kwargs: Any) -> Any:
-        with lock:
+        with lock.acquire(poll_interval=0.005):
             return bench(*args, **kwargs)
 
     CachingAutotuner.bench = locked

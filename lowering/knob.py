@@ -37,6 +37,8 @@ class Knob(ABC):
     joint_moves: ClassVar[Sequence[Mapping[str, KnobValue]]] = ()
     # It costs the host time at each launch, which no GPU timer sees.
     slows_launches: ClassVar[bool] = False
+    # No value changes how much shared memory a kernel takes.
+    keeps_shared_memory: ClassVar[bool] = False
     # It may be refused where a range leaves the sizes open.
     needs_sizes: ClassVar[bool] = False
     # It changes which thread holds an element, or the barriers between threads.

@@ -132,6 +132,7 @@ class LoadCache(CacheKnob):
     """
 
     name = "load_cache"
+    keeps_shared_memory = True
     operation = "tt.load"
     policies: ClassVar = {
         "two_pass": Policy(),
@@ -169,6 +170,7 @@ class StoreCache(CacheKnob):
     """
 
     name = "store_cache"
+    keeps_shared_memory = True
     operation = "tt.store"
     policies: ClassVar = {
         "no_allocate": Policy("cg", "evict_first", "L1::no_allocate"),

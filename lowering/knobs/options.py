@@ -82,6 +82,7 @@ class MaxNReg(Option):
     """Most registers that a thread may use; fewer let more programs share an SM."""
 
     name = "maxnreg"
+    keeps_shared_memory = True
     accepted = range(24, 256)
 
     def lacking(self, target: Target) -> str | None:
@@ -98,6 +99,7 @@ class WavesPerEu(Option):
     """Waves that each SIMD should hold; more leave each wave fewer registers."""
 
     name = "waves_per_eu"
+    keeps_shared_memory = True
     accepted = range(0, 9)
 
     def lacking(self, target: Target) -> str | None:
@@ -142,6 +144,7 @@ class RegisterLevel(Knob):
     """How freely ptxas spends registers on faster code; its default is 5."""
 
     name = "register_level"
+    keeps_shared_memory = True
     accepted = range(0, 11)
 
     def lacking(self, target: Target) -> str | None:

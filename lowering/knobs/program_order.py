@@ -25,6 +25,7 @@ class ProgramOrder(Knob):
     """
 
     name = "program_order"
+    keeps_shared_memory = True
     accepted = ("reversed", "grouped", "grouped_reversed", "grouped32", "grouped32_reversed", "chiplet")
     phase = Phase.PROGRAM_IDS
 

@@ -1,12 +1,14 @@
 """The study, on made-up costs."""
 
+import math
 from dataclasses import replace
 
 import pytest
 
 from lowtune.config import load_config
 from lowtune.lowering.targets import find_target
-from lowtune.search.budget import within_host_pace
+from lowtune.search.blocks import TileLimit
+from lowtune.search.budget import outgrows, within_host_pace
 from lowtune.search.local_search import LocalSearch
 from lowtune.search.space import Space
 from lowtune.search.study import Study
@@ -124,3 +126,32 @@ def test_values_that_change_no_binary_are_seldom_compiled_again():
         binaries.append(binary)
     # Each of the 30 idle values costs one compilation.
     assert len(binaries) - len(set(binaries)) < 30 + 30
+
+
+def test_blocks_and_warps_climb_a_ridge_that_no_single_move_can(tmp_path):
+    dimensions = {name: [start, *(2**n for n in range(10) if 2**n != start)] for name, start in [("X", 2), ("R", 256)]}
+    dimensions |= {"num_warps": [4, 2, 8], **{name: ["auto", *"uvwxyz"] for name in "abcdef"}}
+
+    def cost(changes):
+        x, r = math.log2(changes.get("X", 2)), math.log2(changes.get("R", 256))
+        return (1 + abs(x + r - 9)) * (1 + abs(x - 7) / 10) / 1.6
+
+    seen = explore(tmp_path, dimensions, cost, 60, tile_limit=TileLimit(("X", "R"), 2**20))
+    assert any(each.items() >= {"X": 128, "R": 4}.items() for each in seen)
+
+
+def test_values_beyond_a_loss_and_those_of_an_idle_knob_wait(tmp_path):
+    dimensions = {"size": [8, 4, 2, 1, 16], "idle": ["auto", *"uvwxyz"], "late": ["auto", 1, 2, 3, 4, 5]}
+
+    def cost(changes):
+        return {4: 1.1, 2: 1.2, 1: 1.3}.get(changes.get("size"), 1) * (1.02 if "late" in changes else 1)
+
+    seen = explore(tmp_path, dimensions, cost, 9)
+    assert [each["size"] for each in seen if "size" in each] == [4, 16] and sum("idle" in each for each in seen) == 2
+
+
+def test_what_is_no_smaller_than_an_overflow_is_known_to_overflow():
+    known = {"M": 128, "N": 256, "num_stages": 4, "num_warps": 8, "load_cache.A": "auto", "tma": "auto"}
+    larger = [{"M": 256}, {"num_stages": 5, "load_cache.A": "cg"}]
+    others = [{"M": 256, "N": 128}, {"num_stages": 3}, {"num_warps": 16}, {"tma": "on"}]
+    assert [each for each in larger + others if outgrows(known | each, known)] == larger

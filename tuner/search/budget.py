@@ -24,6 +24,7 @@ SHORT_US = 40
 WORTHWHILE, LEAST_PART = 0.04, 0.4
 # A compiled graph has many kernels, which are short and compile quickly.
 GENERATED_PART = 0.6
+STAGES = ("num_stages", "loop_stages")
 
 
 @dataclass
@@ -81,8 +82,9 @@ def weighed(
     config: SearchConfig, share: float, roofline: Roofline | None, baseline_us: float, is_generated: bool
 ) -> SearchConfig:
     """The budget for one family."""
-    part, scale = part_of_budget(share, roofline, baseline_us), GENERATED_PART if is_generated else 1
-    return config.model_copy(update={"time": config.time * part * scale, "confirm_time": config.confirm_time * scale})
+    part = part_of_budget(share, roofline, baseline_us) * (GENERATED_PART if is_generated else 1)
+    confirm_time = config.confirm_time * (part if is_generated else 1)
+    return config.model_copy(update={"time": config.time * part, "confirm_time": confirm_time})
 
 
 def outspilled(binary: Binary, history: list[Trial]) -> str | None:
@@ -95,6 +97,18 @@ def outspilled(binary: Binary, history: list[Trial]) -> str | None:
         if max(HEAVY_BYTES, 2 * own) < size <= spilled and cost > LOST * best:
             return f"not timed: a thread spills {spilled} bytes, and trial {number} lost heavily with {size}"
     return None
+
+
+def outgrows(point: Settings, too_large: Settings) -> bool:
+    """Whether its tiles and stages are all at least those of a point that overflowed shared memory."""
+
+    def is_no_smaller(name: str) -> bool:
+        own, other, knob = point[name], too_large[name], find_knob(name)
+        if own == other or (knob and knob.keeps_shared_memory):
+            return True
+        return (knob is None or knob.name in STAGES) and type(own) is type(other) is int and own > other > 1
+
+    return all(map(is_no_smaller, point))
 
 
 def within_host_pace(space: Space, baseline_us: float, tried: set[str]) -> Space:

@@ -1,11 +1,13 @@
 """Proposes points near the best one so far.
 
 Most knobs lose on most kernels, and the few that gain mostly add up. So each value is tried alone
-once, and those that did well are tried again on top of every new best point.
+once, and those that did well are tried again on top of every new best point. A generated kernel's
+blocks and warps depend on each other, so they get a pattern search.
 """
 
+import itertools
 import random
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 
 from lowtune.launch.settings import Plain, Settings
@@ -23,11 +25,15 @@ LEAP = 0.95
 LEADERS = 4
 # Tiles, warps and stages depend on each other. After the first proposals, this share changes two of them at once.
 FIRST_PROPOSALS, TILE_PAIRS = 48, 0.3
+# Once this many of a knob's values have had no effect, its others wait.
+IDLE_VALUES = 2
 # The chance of a move in a pair, as a share of a neutral one's, once it has compiled to a known binary.
 REDUNDANT_WEIGHT = 0.02
 Move = tuple[str, Plain]
 Point = dict[str, Plain]
 Key = tuple[Plain, ...]
+# A point, with the one move that leads to it from the best.
+Idea = tuple[Point, Move | None]
 
 
 class LocalSearch:
@@ -39,6 +45,14 @@ class LocalSearch:
         self._seed_keys, self._joint_moves = {*map(self._key, self._seeds)}, [*space.joint_moves]
         self._leaders: list[tuple[float, Point]] = []
         self._tiles = [name for name in space.dimensions if len({seed[name] for seed in self._seeds}) > 1]
+        limit = space.tile_limit
+        self._blocks = [name for name in (*limit.blocks, "num_warps") if name in space.dimensions] if limit else []
+        if self._blocks:
+            # These are single moves too, and the blocks are a better use of the first trials.
+            self._joint_moves = [each for each in self._joint_moves if len(each) > 1]
+        # The best point before its blocks last changed.
+        self._stepped_from: Point | None = None
+        self._ties = Counter[str]()
         self._proposed: set[Key] = set()
         self._costs: dict[Key, float] = {}
         self._origins: dict[Key, tuple[Move, Key]] = {}
@@ -102,9 +116,8 @@ class LocalSearch:
             # Moves with no clear effect tie, and then go in the order of the knobs.
             self._effects[move] = 1.0 if abs(effect - 1) <= NOISE else effect
             self._under_way.discard(move)
-            if effect >= CLEAR_LOSS and move[0] not in self._space.named:
-                for sibling in (each for each in self._untried if each[0] == move[0]):
-                    self._effects[sibling] = max(self._effects[sibling], 1 + NOISE)
+            if move[0] not in self._space.named:
+                self._postpone_siblings(move, dict(zip(self._space.dimensions, origin, strict=True))[move[0]])
             for narrower in self._narrower.pop(move, []):
                 self._effects[narrower] = _inherited(self._effects[move])
             self._redundant.discard(move)
@@ -116,7 +129,32 @@ class LocalSearch:
                 self._forgive()
                 # Under these values, another tile may be the best.
                 self._joint_moves.append({name: value for name, value in point.items() if name not in self._tiles})
+            if any(point[name] != self._best[name] for name in self._blocks):
+                self._stepped_from = self._best
             self._best, self._best_cost, self._spent = dict(point), cost, set()
+
+    def _postpone_siblings(self, move: Move, start: Plain) -> None:
+        """A knob's other values seldom do better than one that lost, least of all those further the same way."""
+        (name, value), effect = move, self._effects[move]
+        self._ties[name] += effect == 1
+        for sibling in (each for each in self._untried if each[0] == name):
+            other, floor = sibling[1], 0.0
+            if effect > 1 and type(start) is type(value) is type(other) is int and (other > value) == (value > start):
+                floor = effect
+            elif effect >= CLEAR_LOSS or (effect == 1 and self._ties[name] >= IDLE_VALUES):
+                floor = 1 + NOISE
+            self._effects[sibling] = max(self._effects[sibling], floor)
+
+    def _steps(self, count: int) -> Iterator[Idea]:
+        """The best point with this many of its blocks and warps doubled or halved."""
+        for names in itertools.combinations(self._blocks, count):
+            for factors in itertools.product((2, 0.5), repeat=count):
+                yield from self._scaled(dict(zip(names, factors, strict=True)))
+
+    def _scaled(self, factors: dict[str, float]) -> Iterator[Idea]:
+        values = {name: int(_number(self._best[name]) * factor) for name, factor in factors.items()}
+        if all(value in self._space.dimensions[name] for name, value in values.items()):
+            yield self._best | values, (values.popitem() if len(values) == 1 else None)
 
     def _key(self, point: Settings) -> Key:
         return tuple(map(point.__getitem__, self._space.dimensions))
@@ -127,9 +165,18 @@ class LocalSearch:
             if move not in self._untried and 1 < self._effects[move] < CLEAR_LOSS:
                 self._effects[move] = 1 - NOISE
 
-    def _ideas(self) -> Iterator[tuple[Point, Move | None]]:
+    def _singles(self, moves: list[Move], worst: float) -> Iterator[Idea]:
+        for move in moves:
+            if self._effects[move] < worst and move not in self._under_way and move not in self._spent:
+                self._spent.add(move)
+                yield self._best | dict([move]), move
+
+    def _ideas(self) -> Iterator[Idea]:
         while self._seeds:
             yield self._seeds.popleft(), None
+        if before := self._stepped_from:
+            yield from self._scaled({name: _number(self._best[name]) / _number(before[name]) for name in self._blocks})
+            yield from self._steps(1)
         for joint in self._joint_moves:
             for _, leader in self._leaders:
                 yield leader | joint, None
@@ -140,10 +187,9 @@ class LocalSearch:
         moves = [
             move for move in sorted(self._effects, key=self._effects.__getitem__) if move not in self._best.items()
         ]
-        for move in moves:
-            if self._effects[move] < CLEAR_LOSS and move not in self._under_way and move not in self._spent:
-                self._spent.add(move)
-                yield self._best | dict([move]), move
+        yield from self._singles(moves, 1 - NOISE)
+        yield from self._steps(2)
+        yield from self._singles(moves, CLEAR_LOSS)
         # Some gains need two changes at once, such as narrower vectors under a register cap.
         if len(moves) > 1:
             weights = [
@@ -151,6 +197,11 @@ class LocalSearch:
             ]
             for attempt in range(40):
                 yield self._best | dict(self._random.choices(moves, weights, k=2 + attempt // 10)), None
+
+
+def _number(value: Plain) -> int:
+    assert isinstance(value, int)
+    return value
 
 
 def _inherited(effect: float) -> float:

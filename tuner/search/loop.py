@@ -14,7 +14,7 @@ from lowtune.evaluate.device import Device, DeviceGroup
 from lowtune.evaluate.task import TuningTask
 from lowtune.launch.settings import Settings
 from lowtune.profiles.runs import Status, Trial
-from lowtune.search.budget import outspilled
+from lowtune.search.budget import outgrows, outspilled
 from lowtune.search.checkpoint import Checkpoint, Record
 from lowtune.search.space import Space
 from lowtune.search.study import Proposal, Study
@@ -75,6 +75,8 @@ class Search:
         self._running: dict[Worker, tuple[Device, _Compiled]] = {}
         # The costs of the best binaries so far, with their places in the cache.
         self._leaders: list[tuple[float, str]] = []
+        # The points whose tiles overflowed shared memory.
+        self._too_large: list[Settings] = []
         self._repeats = 0
         self._is_exhausted = False
         self._checkpoint = checkpoint
@@ -136,6 +138,10 @@ class Search:
             if (proposal := self._study.ask()) is None:
                 self._is_exhausted = True
                 return
+            if any(outgrows(proposal.point, each) for each in self._too_large):
+                self._repeats += 1
+                self._study.tell(proposal, None)
+                continue
             if isinstance(job := job_or_rejected(self._task, proposal.changes), Rejected):
                 self._record(proposal, job.status, message=job.message)
                 continue
@@ -163,6 +169,8 @@ class Search:
                 self._lost.append(asked)
                 return
             outcome = as_crash(outcome)
+        if isinstance(outcome, Failure) and outcome.kind == "too_large":
+            self._too_large.append(proposal.point)
         rejected = admission(self._task, proposal.changes, outcome)
         if rejected or isinstance(outcome, Failure):
             assert rejected is not None
