@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from lowtune.lowering.evaluation.domains import Conditions, conditions_of, conjuncts
-from lowtune.lowering.evaluation.formulas import Formula, Index, alone, apply, number, substitute, unknown
+from lowtune.lowering.evaluation.formulas import Formula, Index, alone, apply, number, substitute, tabulated, unknown
 from lowtune.lowering.evaluation.tiles import Tile, chosen, holds, negation
 from lowtune.lowering.evaluation.trace import Scope, Trace
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import NAME, Op, Region, Value
 
 _TERMINATORS = ("scf.yield", "scf.condition", "tt.return", "cf.br", "cf.cond_br")
-_MAX_TRIPS = 2**40
+_MAX_TRIPS, _MAX_UNROLLED = 2**40, 32
 # One iteration: from the carried values to the next ones.
 Body = Callable[[list[Tile], Scope], list[Tile]]
 # A way into a block: where it is taken, and the values that it passes.
@@ -115,13 +115,35 @@ class Walk:
         flag, *forwarded = tested
         values = zip(stand_ins, _advanced(initial, increments, alone(endless), rehearsal), strict=True)
         conditions = substitute(conditions_of(flag.formula), {old.formula.nodes[0]: new.formula for old, new in values})
-        trips = _trips(conditions, endless) or unknown(scope.indices(()))
+        if (counted := _trips(conditions, endless)) is None and (results := self._unrolled(op, initial, scope)):
+            return results
+        trips = counted or unknown(scope.indices(()))
         index = self._loop_index(trips)
         bounded = substitute(conditions, {endless: alone(index)}) if trips.is_known else [trips]
         inside = replace(scope, loops=(*scope.loops, index)).given(conjuncts(bounded))
         body(_advanced(initial, increments, alone(index), inside), inside)
         finals = dict(zip(stand_ins, _advanced(initial, increments, trips, scope), strict=True))
         return [finals.get(tile) or scope.anything(tile.shape) for tile in forwarded]
+
+    def _unrolled(self, op: Op, carried: list[Tile], scope: Scope) -> list[Tile] | None:
+        """Takes a short loop on known integers, such as a binary search, one iteration at a time."""
+        (before, after), trace, results = op.regions, self._trace, None
+        self._trace, inside = Trace(trace.memory), scope
+        for _ in range(_MAX_UNROLLED):
+            flag, *forwarded = self._region(before, carried, inside)
+            if (goes_on := tabulated(flag.formula)) is None:
+                break
+            if goes_on is number(0):
+                results = forwarded
+                trace.touches += self._trace.touches
+                trace.arithmetic += self._trace.arithmetic
+                trace.has_gaps |= self._trace.has_gaps
+                break
+            yielded = self._region(after, forwarded, inside := scope.given(conditions_of(goes_on)))
+            carried = [chosen(goes_on, new, old) for new, old in zip(yielded, carried, strict=True)]
+            carried = [replace(each, formula=tabulated(each.formula) or each.formula) for each in carried]
+        self._trace = trace
+        return results
 
     def _loop_index(self, trips: Formula) -> Index:
         # An index of size 1 would vanish from the formulas, and with it the sign that a value changes in the loop.

@@ -184,6 +184,16 @@ def substitute(formulas: Iterable[Formula], values: Mapping[Any, Formula]) -> li
     return [of_formula(formula) if formula.indices & affected else formula for formula in formulas]
 
 
+def tabulated(formula: Formula) -> Formula | None:
+    """The same values from a table, however deep the formula is. None if they are not known, or too many."""
+    if not formula.is_known or points(formula.indices) > _FEW_POINTS:
+        return None
+    sizes, place = {index: index.size for index in sorted(formula.indices)}, number(0)
+    for index in sizes:
+        place = place * index.size + alone(index)
+    return apply(Table(np.broadcast_to(evaluate(formula, mesh(sizes)), [*sizes.values()]).ravel()), place)
+
+
 def mesh(sizes: Mapping[Index, int]) -> dict[Term, Any]:
     """The first values of each index, along an axis of its own."""
     return dict(zip(sizes, np.ix_(*(np.arange(size) for size in sizes.values())), strict=True))

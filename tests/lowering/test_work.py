@@ -272,3 +272,27 @@ def test_bytes_never_exceed_a_brute_force_count_and_equal_it_when_complete(monke
         assert not work.is_complete or (work.bytes_read, work.bytes_written) == (read, written), (grid, sizes)
         complete += work.is_complete
     assert (complete == 60) == (most_points > 12)
+
+
+@triton.jit
+def sum_pages(Cache, Pages, Starts, Lengths, Out, sequences):
+    token, low, high = tl.program_id(0), 0, sequences
+    while high - low > 1:
+        middle = (low + high) // 2
+        if tl.load(Starts + middle) <= token:
+            low = middle
+        else:
+            high = middle
+    total = tl.zeros((64,), tl.float32)
+    for page in range(tl.load(Lengths + low)):
+        total += tl.load(Cache + tl.load(Pages + low * 8 + page) * 64 + tl.arange(0, 64))
+    tl.store(Out + token * 64 + tl.arange(0, 64), total)
+
+
+def test_a_binary_search_for_a_programs_sequence_is_followed():
+    starts, lengths = torch.tensor([0, 3, 4, 10, 12]), torch.tensor([8, 1, 5, 2, 7])
+    arguments = {"Cache": torch.zeros(40, 64), "Pages": torch.arange(40).flip(0), "Out": torch.zeros(13, 64)}
+    launch = launch_of(sum_pages, (13,), **arguments, Starts=starts, Lengths=lengths, sequences=5)
+    added = 64 * (3 * 8 + 1 + 6 * 5 + 2 * 2 + 7)
+    assert work_of(launch) == LeastWork(23 * (256 + 8) + 8 * (4 + 5), 13 * 256, {"vector fp32": added}, True)
+    assert not work_of(launch, real=False).is_complete
