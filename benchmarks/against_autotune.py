@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ SPACE = {
     "num_warps": [8, 4],
     "num_stages": [3, 2, 4, 5],
 }
-SIZE, ROUNDS = 4096, 7
+SIZE, ROUNDS, CORES = 4096, 7, len(os.sched_getaffinity(0))
 GEMM = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "gemm.py"))["gemm"].fn
 
 
@@ -49,11 +50,15 @@ def tensors() -> list[torch.Tensor]:
     return [torch.randn(SIZE, SIZE, device=device, dtype=torch.float16) for _ in range(3)]
 
 
-def autotune(count: int) -> None:
+def autotune(count: int, is_parallel: bool) -> None:
     """Launches under Triton's autotuner with the first configurations, and prints its pick."""
     rows = itertools.islice(itertools.product(*SPACE.values()), count)
     configs = [triton.Config(dict(zip(SPACE, tiles, strict=False)), warps, stages) for *tiles, warps, stages in rows]
-    multiply(kernel := triton.autotune(configs, key=[])(GEMM), tensors())
+    kernel, arguments = triton.autotune(configs, key=[])(GEMM), tensors()
+    if is_parallel:
+        with ThreadPoolExecutor(CORES) as threads, triton.AsyncCompileMode(threads):
+            kernel.warmup(*arguments, SIZE, SIZE, SIZE, grid=(1,))
+    multiply(kernel, arguments)
     print(json.dumps({name: kernel.best_config.all_kwargs()[name] for name in SPACE}))
 
 
@@ -73,6 +78,7 @@ def main() -> None:
     flags += ["--time", "3600", "--trials", str(2 * count)]
     ours, (result,) = cold("-m", "lowtune", "tune", "--json", *flags, program, "--configs", 1)
     theirs, pick = cold(program, "--configs", count)
+    parallel, _ = cold(program, "--configs", count, "--parallel")
     arguments = tensors()
     runs = [functools.partial(multiply, GEMM, arguments, **settings) for settings in (pick, result["config"])]
     rounds = [[1000 * triton.testing.do_bench(run, return_mode="median") for run in runs] for _ in range(ROUNDS)]
@@ -80,10 +86,15 @@ def main() -> None:
     print(f"triton.autotune: {count} configurations in {theirs:.1f} s; {their_us:.1f} us with {pick}")
     print(f"lowtune: {result['trials']} distinct binaries in {ours:.1f} s; {our_us:.1f} us with {result['config']}")
     print("  ", dict(Counter(trial["status"] for trial in result["history"])))
-    print(f"{theirs / ours:.1f}x sooner, on {len(os.sched_getaffinity(0))} cores; triton.autotune compiles on one")
+    print(f"{theirs / ours:.1f}x sooner, on {CORES} cores; triton.autotune compiles on one")
+    print(
+        f"{parallel / ours:.1f}x sooner than after a warmup under triton.AsyncCompileMode, which takes {parallel:.1f} s"
+    )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--configs", type=int, help=argparse.SUPPRESS)
-    autotune(asked) if (asked := parser.parse_args().configs) else main()
+    parser.add_argument("--parallel", action="store_true", help=argparse.SUPPRESS)
+    asked = parser.parse_args()
+    autotune(asked.configs, asked.parallel) if asked.configs else main()
