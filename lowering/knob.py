@@ -16,7 +16,7 @@ KnobValue = int | str
 # Of the reasons that single arguments or loops are refused for.
 MAX_REASONS = 6
 # These are searched only when named. A knob joins the default search when it leaves this list.
-UNTIMED: tuple[str, ...] = ()
+UNTIMED: tuple[str, ...] = ("split_k",)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ class Knob(ABC):
     needs_sizes: ClassVar[bool] = False
     # It changes which thread holds an element, or the barriers between threads.
     moves_elements: ClassVar[bool] = False
-    # It gives tiles more axes, so a reduction may no longer be a barrier, nor a scalar's store one thread's.
+    # It gives tiles more axes or takes a loop away, so a reduction may no longer be a barrier, nor a scalar's store
+    # one thread's.
     reshapes_tiles: ClassVar[bool] = False
 
     def lacking(self, target: Target) -> str | None:

@@ -1,4 +1,4 @@
-"""How a rewritten binary is launched, as data: on which grid, and with which added arguments.
+"""How a rewritten binary is launched, as data: on which grid, with which added arguments, and how many times.
 
 A plan is made of tuples, so it survives the JSON in which Triton's cache keeps it beside the binary.
 """
@@ -17,6 +17,8 @@ ALIGNMENT, LONGEST_AXIS, LONGEST_STRIDE = 16, 2**31 - 1, 2**40 - 16
 LARGEST_SIZE, LARGEST_GRID = 2**30, (2**20, 2**16, 2**16)
 # Programs are counted in 32 bits, and a pipeline counts past the last.
 MOST_PROGRAMS = 2**30
+# CUDA's limit on a grid's axis 2, and the bytes of a workspace.
+MOST_LAYERS, LARGEST_WORKSPACE = 2**16 - 1, 2**26
 KEPT_GEOMETRIES = 256
 
 Grid = tuple[int, int, int]
@@ -65,12 +67,36 @@ class Groups(NamedTuple):
         return -(-own[0] // self.size), own[1], own[2]
 
 
+class Parts(NamedTuple):
+    """A first launch, with `number` times the grid's layers along axis 2, that fills a workspace for the second.
+
+    Both get a pointer to each region of the workspace and then the kernel's own layers, as their last arguments.
+    """
+
+    number: int
+    # For each region, the bytes that one program of the first launch writes.
+    sizes: Sequence[int]
+    # Of the kernel's own. It keeps the first launch and the workspace within their limits.
+    most_programs: int
+
+    def grid(self, own: Grid) -> Grid:
+        return own[0], own[1], own[2] * self.number
+
+    def offsets(self, own: Grid) -> list[int]:
+        """In bytes: where each region starts, and where the last one ends."""
+        programs, offsets = max(0, own[0] * own[1] * own[2] * self.number), [0]
+        for size in self.sizes:
+            offsets.append(offsets[-1] + -(-programs * size // ALIGNMENT) * ALIGNMENT)
+        return offsets
+
+
 class LaunchPlan(NamedTuple):
     descriptors: Descriptors | None = None
     blocks: Blocks | None = None
     groups: Groups | None = None
     # What the proofs about indices assumed of the kernel's own grid.
     largest_grid: Grid | None = None
+    parts: Parts | None = None
 
 
 @dataclass(slots=True)
@@ -95,7 +121,8 @@ class Planner:
     """Carries out a plan, for whoever launches its binary."""
 
     def __init__(self, stored: Sequence[Any]) -> None:
-        descriptors, blocks, groups, self._largest_grid = stored
+        descriptors, blocks, groups, self._largest_grid, parts = stored
+        self.parts = Parts(*parts) if parts else None
         self._groups = Groups(*groups) if groups else None
         self._descriptors = Descriptors(*(descriptors or ((), (), (), ())))
         self._each = [Descriptor(*each) for each in self._descriptors.each]
@@ -106,13 +133,17 @@ class Planner:
     def added_types(self) -> list[str]:
         """Of the arguments that follow the kernel's own."""
         sizes = bool(self._groups and not self._groups.programs) + 3 * bool(self._blocks and not self._blocks.grid)
-        return [each.kind for each in self._each] + ["i32"] * sizes
+        workspace = ["*i8"] * len(self.parts.sizes) + ["i32"] if self.parts else []
+        return [each.kind for each in self._each] + ["i32"] * sizes + workspace
 
     def __call__(self, grid: Grid, arguments: Sequence[Any]) -> tuple[Grid, Sequence[Filled | int]] | None:
         """The grid to launch and the arguments to add. None for a launch that the binary's proofs do not cover.
 
-        `grid` and `arguments` are the kernel's own. Pointers are tensors or numbers.
+        `grid` and `arguments` are the kernel's own. Pointers are tensors or numbers. What `parts` adds is left to the
+        caller, who has the memory.
         """
+        if self.parts and grid[0] * grid[1] * grid[2] > self.parts.most_programs:
+            return None
         if (most := self._largest_grid) and (grid[0] > most[0] or grid[1] > most[1] or grid[2] > most[2]):
             return None
         filled: Sequence[Filled | int] | None = self._filled(grid, arguments) if self._each else ()

@@ -27,6 +27,8 @@ class Phase(enum.IntEnum):
     PROGRAM_FUSION = enum.auto()
     # The body becomes a loop over programs, and has no ids of its own after that.
     PERSISTENCE = enum.auto()
+    # A loop's iterations go to several programs, and the grid is no longer the one in the facts.
+    LOOP_SHARING = enum.auto()
 
     # On the TTGIR, between Triton's passes.
     VECTORS = enum.auto()
@@ -41,7 +43,7 @@ class Phase(enum.IntEnum):
     SWIZZLES = enum.auto()
 
 
-TTIR_PHASES = [phase for phase in Phase if phase <= Phase.PERSISTENCE]
+TTIR_PHASES = [phase for phase in Phase if phase < Phase.VECTORS]
 
 
 @dataclass

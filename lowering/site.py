@@ -10,6 +10,9 @@ from lowtune.lowering.ir.ops import Value
 from lowtune.lowering.targets import Target
 from lowtune.lowering.triton_compat.compiling import SourceFacts, Specialization, source_facts
 
+# What the pointers to a launch plan's workspace go by. No Python argument can have this name.
+WORKSPACE = "the workspace"
+
 
 @dataclass(frozen=True)
 class LaunchFacts:
@@ -55,6 +58,8 @@ class Site:
         leaves = [leaf for name, kind in self.signature.items() for leaf in _leaves(name, kind)]
         # `tma` adds descriptors, which go by the names of their pointers. The grid's sizes may follow those.
         values = [value for value in self.module.kernel.parameters if value.hint("tt.grid_axis") is None]
+        workspace = {value: WORKSPACE for value in values if value.hint("tt.workspace")}
+        values = [value for value in values if value not in workspace]
         added = {value: pointer for value in values if (pointer := value.hint("tt.describes")) is not None}
         values = values[: min((value.index for value in added), default=len(values))]
         ranks = {name: kind.partition("]")[0].count(",") + 1 for name, kind in leaves if "[" in kind}
@@ -65,7 +70,8 @@ class Site:
         for name, _ in leaves:
             parts = per_rank * ranks[name] + flags if name in ranks else 0
             names += [name, *(f"{name}:{n}" for n in range(parts))]
-        return dict(zip(values, names, strict=True)) | {value: names[pointer] for value, pointer in added.items()}
+        described = {value: names[pointer] for value, pointer in added.items()}
+        return dict(zip(values, names, strict=True)) | described | workspace
 
     def at(self, module: Module) -> "Site":
         """The same launch, with another form of its IR."""

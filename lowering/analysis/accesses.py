@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lowtune.lowering.analysis.dataflow import ATOMICS, LOADS, STORES, address, ancestors, is_loaded, sources
 from lowtune.lowering.ir.ops import Op, Value
 from lowtune.lowering.ir.types import Shape
-from lowtune.lowering.site import Site
+from lowtune.lowering.site import WORKSPACE, Site
 
 # lowtune does not look inside these, so they read and write every pointer that they are given.
 OPAQUE = ("tt.call", "tt.elementwise_inline_asm", "tt.extern_elementwise")
@@ -72,6 +72,8 @@ def arguments_of(site: Site, accesses: Iterable[Access]) -> list[str]:
 
 def may_overlap(site: Site, first: Access, second: Access) -> bool:
     places = site.facts.places
+    if WORKSPACE in first.arguments | second.arguments:
+        return first.arguments == second.arguments
     if not (first.arguments and second.arguments and first.arguments | second.arguments <= places.keys()):
         return True
     storages = {places[name][0] for name in first.arguments}

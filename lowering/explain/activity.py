@@ -67,8 +67,8 @@ class Activity:
 
 def activity_of(compiled: Any, site: Site, explanation: Explanation) -> Activity:
     """`site` holds the binary's own TTIR."""
-    grid = launched(compiled, site)
-    programs, counts = max(1, math.prod(grid)), executions(site, grid)
+    grids = launched(compiled, site.facts.grid or (1, 1, 1))
+    programs, counts = max(1, math.prod(grids[0])), executions(site, grids)
     place = {op: place_of(site.module, op) for op in counts}
     runs = _runs_by_line(site, counts, place)
     traffic = [*_traffic(site, explanation, counts, place)]

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from lowtune.lowering.evaluation.tiles import Tile
 from lowtune.lowering.evaluation.trace import Scope, Trace
 from lowtune.lowering.ir.ops import Op
 from lowtune.lowering.ir.types import Shape
-from lowtune.lowering.launch_plan import LARGEST_SIZE, Grid, Planner
+from lowtune.lowering.launch_plan import LARGEST_SIZE, Grid, LaunchPlan, Planner
 from lowtune.lowering.site import Site
 
 # For a loop whose bounds come from data. Its index then has far more values than `LONGEST_BOUNDED`.
@@ -42,15 +43,25 @@ class _Noting(Trace):
         return super().run(op, tiles, scope)
 
 
-def launched(compiled: Any, site: Site) -> Grid:
-    """The grid that this binary runs on."""
-    grid, plan = site.facts.grid or (1, 1, 1), getattr(compiled.metadata, "lowtune_plan", None)
+def launched(compiled: Any, grid: Grid) -> list[Grid]:
+    """The grids that this binary runs on, in turn, in place of the kernel's own."""
     # Descriptors need the arguments, and do not bear on the grid.
-    planned = Planner([None, *plan[1:]])(grid, ()) if plan else None
-    return planned[0] if planned else grid
+    planner = Planner([None, *getattr(compiled.metadata, "lowtune_plan", LaunchPlan())[1:]])
+    if (planned := planner(grid, ())) is None:
+        return [grid]
+    return [planner.parts.grid(grid), grid] if planner.parts else [planned[0]]
 
 
-def executions(site: Site, grid: Grid) -> dict[Op, Executions]:
+def executions(site: Site, grids: Sequence[Grid]) -> dict[Op, Executions]:
+    """By all of these launches together."""
+    found = _executions(site, grids[0])
+    for op, each in (pair for grid in grids[1:] for pair in _executions(site, grid).items()):
+        earlier = found.get(op, Executions(0, False))
+        found[op] = replace(each, count=earlier.count + each.count, elements=earlier.elements + each.elements)
+    return found
+
+
+def _executions(site: Site, grid: Grid) -> dict[Op, Executions]:
     values, budget = LaunchValues(grid, site.facts.integers), Budget()
     trace = _Noting(Memory(site, values))
     programs = tuple(Index(f"program {axis}", size) for axis, size in enumerate(grid))

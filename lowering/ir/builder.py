@@ -48,7 +48,8 @@ class Builder:
         kernel = self._module.kernel
         value = Value(self._module.fresh_name(), kernel, len(kernel.parameters), is_argument=True)
         kernel.body.arguments.insert(value.index, value)
-        hints = "".join(f" {{tt.{key} = {number} : i32}}" for key, number in attributes.items())
+        listed = ", ".join(f"tt.{key} = {number} : i32" for key, number in attributes.items())
+        hints = listed and f" {{{listed}}}"
         head, end, tail = kernel.template.rpartition(") attributes {")
         kernel.rewrite(f"{head}{', ' * bool(value.index)}{SLOT}: {kind}{hints}{end}{tail}", [*kernel.slots, value])
         return value
@@ -96,6 +97,15 @@ class Builder:
         loop.rewrite(_template(f"scf.for $ = $ to $ step $ : i{self._bits} {{"), [loop.counter, lower, upper, step])
         self._op("scf.yield", [], 0, body)
         return loop
+
+    def return_unless(self, condition: Value) -> Op:
+        """An early return, before an anchor that is in no loop or branch. Gives it, for what is to run before it."""
+        staying, leaving = (f"^{self._module.fresh_name()[1:]}" for _ in range(2))
+        self._op(f"cf.cond_br $, {staying}, {leaving}", [condition], 0)
+        self._placed(new_op("label", self._anchor.facts), None, 0).rewrite(f"{leaving}:")
+        end = self._op("tt.return", [], 0)
+        self._placed(new_op("label", self._anchor.facts), None, 0).rewrite(f"{staying}:")
+        return end
 
     def joint_reduction(self, reductions: Sequence[Op]) -> Op:
         """One `tt.reduce` with the operands, combiners and results of all of these, which have one axis and shape."""

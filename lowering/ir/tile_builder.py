@@ -1,9 +1,10 @@
 """Makes TTIR operations on scalars or tiles, whose types follow from their operands'."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from lowtune.lowering.ir.builder import Builder
-from lowtune.lowering.ir.ops import SLOT, Value, new_op
+from lowtune.lowering.ir.ops import SLOT, ForOp, Value, new_op
 from lowtune.lowering.ir.signatures import type_of
 from lowtune.lowering.ir.types import Shape, TensorType
 
@@ -55,12 +56,34 @@ class TileBuilder(Builder):
         other = other if isinstance(other, Value) else self.number(kind, other)
         return self._value(f"arith.select $, $, $ : {f'{mask}, ' * bool(mask.shape)}{kind}", condition, chosen, other)
 
-    def converted(self, value: Value, element: str) -> Value:
-        """Signed integers, in another width."""
+    def converted(self, value: Value, element: str, is_signed: bool = True) -> Value:
+        """Integers, in another width."""
         if (kind := type_of(value)).element == element:
             return value
-        cast = "extsi" if int(kind.element[1:]) < int(element[1:]) else "trunci"
+        cast = "trunci" if int(kind.element[1:]) > int(element[1:]) else "extsi" if is_signed else "extui"
         return self._value(f"arith.{cast} $ : {kind} to {replace(kind, element=element)}", value)
+
+    def offset(self, pointers: Value, elements: Value) -> Value:
+        return self._value(f"tt.addptr $, $ : {type_of(pointers)}, {type_of(elements)}", pointers, elements)
+
+    def loaded(self, pointers: Value) -> Value:
+        return self._value(f"tt.load $ : {type_of(pointers)}", pointers)
+
+    def store(self, pointers: Value, value: Value) -> None:
+        self._op(f"tt.store $, $ : {type_of(pointers)}", [pointers, value], 0)
+
+    def carrying_loop(self, iterations: int, initial: Sequence[Value]) -> ForOp:
+        """Its body holds only its terminator, which passes the carried values on as they are."""
+        bounds, kinds = [*map(self.constant, (0, iterations, 1))], ", ".join(str(type_of(each)) for each in initial)
+        loop = self._op("scf.for", [], len(initial))
+        assert isinstance(loop, ForOp)
+        body = self._region(loop, 1 + len(initial), "}" + self._location)
+        pairs = ", ".join(["$ = $"] * len(initial))
+        text = f"scf.for $ = $ to $ step $ iter_args({pairs}) -> ({kinds}) : i{self._bits} {{"
+        carried = [value for pair in zip(loop.carried, initial, strict=True) for value in pair]
+        loop.rewrite(text.replace("$", SLOT), [loop.counter, *bounds, *carried])
+        self._op(f"scf.yield {', '.join('$' * len(initial))} : {kinds}", loop.carried, 0, body)
+        return loop
 
     def expanded(self, tile: Value, axis: int) -> Value:
         """With a new axis of length 1."""

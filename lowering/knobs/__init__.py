@@ -31,6 +31,7 @@ from lowtune.lowering.knobs.reduction_merge import ReductionMerge
 from lowtune.lowering.knobs.schedule_hint import ScheduleHint
 from lowtune.lowering.knobs.shared_swizzle import SharedSwizzle
 from lowtune.lowering.knobs.specialize import Specialize
+from lowtune.lowering.knobs.split_k import SplitK
 from lowtune.lowering.knobs.tile_layout import VectorWidth, WarpLayout
 from lowtune.lowering.knobs.tma import Tma
 from lowtune.lowering.knobs.unsigned_indices import UnsignedIndices
@@ -45,6 +46,7 @@ KNOBS: dict[str, Knob] = {
         AtomicPairs(),
         ReductionMerge(),
         Tma(),
+        SplitK(),
         ProgramFusion(),
         IndexSplit(),
         UnsignedIndices(),

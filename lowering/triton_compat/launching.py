@@ -13,7 +13,7 @@ from typing import Any
 import triton
 from triton.compiler import compiler
 
-from lowtune.lowering.launch_plan import Planner
+from lowtune.lowering.launch_plan import KEPT_GEOMETRIES, Grid, Parts, Planner
 from lowtune.lowering.targets import MAX_THREADS, Target
 from lowtune.lowering.triton_compat.environment import disassemblers, gpu_target
 
@@ -40,6 +40,7 @@ class PlannedKernel(compiler.CompiledKernel):  # type: ignore[misc]
     @functools.cached_property
     def run(self) -> Any:
         launch, planner, stock, thread = super().run, self.planner, self.stock, threading.local()
+        launch_in_parts = planner.parts and in_parts(launch, planner.parts, active_driver().get_device_interface())
 
         def launch_planned(x: int, y: int, z: int, stream: int, function: int, packed: Any, *rest: Any) -> Any:
             if not hasattr(thread, "has_context"):
@@ -48,10 +49,41 @@ class PlannedKernel(compiler.CompiledKernel):  # type: ignore[misc]
                 driver.set_current_device(driver.get_current_device())
             # The launch's metadata and two hooks come before the kernel's arguments. NumPy's integers would wrap.
             if (planned := planner((int(x), int(y), int(z)), rest[3:])) is not None:
-                return launch(*planned[0], stream, function, packed, *rest, *planned[1])
+                if not launch_in_parts:
+                    return launch(*planned[0], stream, function, packed, *rest, *planned[1])
+                if launch_in_parts(planned[0], stream, function, packed, *rest, *planned[1]):
+                    return None
             return stock().run(x, y, z, stream, stock().function, stock().packed_metadata, *rest)
 
         return launch_planned if any(self.metadata.lowtune_plan) else launch
+
+
+def in_parts(launch: Callable[..., Any], parts: Parts, memory: Any) -> Callable[..., bool]:
+    """The function makes both launches, unless there is no memory for their workspace, and says whether it has.
+
+    `memory` is the driver's device interface, `torch.cuda`. Its allocator gives the workspace out again only for later
+    work on the launch's own stream, and leaves it to a CUDA graph that is being recorded.
+    """
+    offsets = functools.lru_cache(KEPT_GEOMETRIES)(parts.offsets)
+
+    def launch_twice(
+        grid: Grid, stream: int, function: int, packed: Any, described: Any, entering: Any, leaving: Any, *own: Any
+    ) -> bool:
+        *starts, size = offsets(grid)
+        try:
+            workspace = memory.caching_allocator_alloc(max(size, 1), stream=stream)
+        except memory.OutOfMemoryError:
+            return False
+        try:
+            arguments = (*own, *[workspace + start for start in starts], grid[2])
+            # To the hooks, the two are one launch.
+            launch(*parts.grid(grid), stream, function, packed, described, entering, None, *arguments)
+            launch(*grid, stream, function, packed, described, None, leaving, *arguments)
+        finally:
+            memory.caching_allocator_delete(workspace)
+        return True
+
+    return launch_twice
 
 
 def direct_launcher(

@@ -47,11 +47,13 @@ _WIDTH: dict[str, Plain] = {"specialize": "on", "vector_width": 128, "tma": "on"
 REMEDIES: dict[str | tuple[str, str], Remedy] = {
     "too few programs": Remedy(
         "Split the work among more programs, such as a long loop into parts whose results are summed",
+        {"split_k": None},
         tile="fewer",
         needs_grid=True,
     ),
     "partial last wave": Remedy(
         "Choose tiles that make many more programs, or just under a multiple of the SMs",
+        {"split_k": None},
         tile="fewer",
         needs_grid=True,
     ),
@@ -71,7 +73,9 @@ REMEDIES: dict[str | tuple[str, str], Remedy] = {
         "Use a smaller tile or fewer stages", {"num_stages": "fewer", "num_warps": "more"}, "fewer"
     ),
     "load latency": Remedy(
-        "Load more in each iteration, or use more programs", {"loop_stages": None, "loop_unroll": None}, "more"
+        "Load more in each iteration, or use more programs",
+        {"loop_stages": None, "loop_unroll": None, "split_k": None},
+        "more",
     ),
     "scattered accesses": Remedy(
         "Let one axis of the tile run along the tensor's stride of 1, or make the tensor contiguous along the tile",

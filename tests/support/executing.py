@@ -9,8 +9,10 @@ import torch
 
 from lowtune.launch.arguments import tensors
 from lowtune.lowering.ir.types import bit_width, pointee
+from lowtune.lowering.triton_compat.launching import in_parts
 from support.parameters import bound, planned
 
+WORKSPACE_ADDRESS = 2**60
 TYPES = {"i1": torch.bool, "f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 TYPES |= {"f64": torch.float64, "f8E5M2": torch.float8_e5m2}
 TYPES |= {f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)}
@@ -34,6 +36,7 @@ ELEMENTWISE = {
     "divsi": lambda a, b: (a - np.fmod(a, nonzero(b))) // b,
     "remui": lambda a, b: unsigned(a) % unsigned(nonzero(b)),
     "divui": lambda a, b: unsigned(a) // unsigned(nonzero(b)),
+    "minui": lambda a, b: np.minimum(unsigned(a), unsigned(b)),
     "shrui": lambda a, b: unsigned(a) >> unsigned(b),
     "mulhiui": lambda a, b: unsigned(a).astype(np.uint64) * unsigned(b) >> np.uint64(32),
     **{"shli": np.left_shift, "shrsi": np.right_shift, "negf": np.negative, "fma": lambda a, b, c: a * b + c},
@@ -48,7 +51,7 @@ def executed(binary, launch, arch="sm90"):
     call = launch.resolve({})
     machine = Machine(tensors(call.arguments).values())
     if binary is not None:
-        machine.launch(binary, call, *bound(binary, call, arch))
+        machine.run(binary, call, arch)
     return np.concatenate([*machine.storages.values()])
 
 
@@ -58,14 +61,32 @@ class Machine:
         self.storages = {each.data_ptr(): torch.empty(0, dtype=torch.uint8).set_(each).numpy().copy() for each in homes}
         self.values = {}
 
-    def launch(self, binary, call, site, passed):
+    def run(self, binary, call, arch):
+        def launch(x, y, z, stream, function, packed, described, entering, leaving, *added):
+            self.launch((x, y, z), *bound(binary, call, arch, added))
+
+        grid, added = planned(binary, call)
+        if hasattr(binary, "planner") and binary.planner.parts:
+            assert in_parts(launch, binary.planner.parts, self)(grid, *[None] * 6, *added)
+        else:
+            launch(*grid, *[None] * 6, *added)
+
+    def caching_allocator_alloc(self, size, stream):
+        """What was never written reads as NaN, or -1."""
+        self.storages[WORKSPACE_ADDRESS] = np.full(size, 255, np.uint8)
+        return WORKSPACE_ADDRESS
+
+    def caching_allocator_delete(self, address):
+        del self.storages[address]
+
+    def launch(self, grid, site, passed):
         for value, each in passed.items():
             kind = value.type
             if kind.startswith("!tt.tensordesc"):
                 self.values[value] = each
             else:
                 self.values[value] = rounded(each, "i64" if kind.startswith("!tt.ptr") else kind)
-        self.grid = planned(binary, call)[0]
+        self.grid = grid
         with np.errstate(all="ignore"):
             for program in itertools.product(*map(range, self.grid)):
                 self.program = program

@@ -57,3 +57,30 @@ def center_launch(device="cpu", in_place=False, rows=64):
 def label_programs(Out):
     place = tl.program_id(0) + tl.num_programs(0) * (tl.program_id(1) + tl.num_programs(1) * tl.program_id(2))
     tl.atomic_add(Out + place, place + 1)
+
+
+@triton.jit
+def long_product(A, B, C, m, n, k, ADDS: tl.constexpr):
+    """Batches go along axis 2. With `ADDS`, the sum starts from what `C` holds."""
+    row = (tl.program_id(0) * 16 + tl.arange(0, 16))[:, None]
+    column = (tl.program_id(1) * 32 + tl.arange(0, 32))[None, :]
+    batch, inner, inside = tl.num_programs(2) - 1 - tl.program_id(2), tl.arange(0, 32), (row < m) & (column < n)
+    a, b = A + (batch * m + row) * k + inner[None, :], B + inner[:, None] * n + column
+    c = C + (batch * m + row) * n + column
+    total = tl.load(c, inside, 0.0) if ADDS else tl.zeros((16, 32), tl.float32)
+    for done in range(0, k, 32):
+        x = tl.load(a, (row < m) & (inner[None, :] < k - done), 0.0)
+        total = tl.dot(x, tl.load(b, (column < n) & (inner[:, None] < k - done), 0.0), total)
+        a, b = a + 32, b + 32 * n
+    tl.store(c, tl.maximum(total, -40.0), inside)
+
+
+def whole_numbers(*shape, dtype=torch.float32, device="cpu"):
+    """Small ones, whose sums are exact in any order."""
+    return torch.randint(-3, 4, shape, device=device).to(dtype)
+
+
+def long_launch(device="cpu", m=20, n=48, k=336, batches=2, adds=False, dtype=torch.float16):
+    a, b = (whole_numbers(*shape, dtype=dtype, device=device) for shape in ((batches, m, k), (k, n)))
+    grid, c = (triton.cdiv(m, 16), triton.cdiv(n, 32), batches), whole_numbers(batches, m, n, device=device)
+    return launch_of(long_product, grid, a, b, c, m, n, k, adds)

@@ -6,14 +6,14 @@ from lowtune.lowering.targets import TARGETS
 from lowtune.lowering.triton_compat.compiling import specialize
 
 
-def bound(binary, call, arch):
-    """The binary's site, and for each parameter its descriptor, address or number."""
+def bound(binary, call, arch, added=None):
+    """The binary's site, and for each parameter its descriptor, address or number. `added` replaces the planner's."""
     target = TARGETS[arch]
     site = site_of(binary, specialize(call.kernel, target, (), call.keywords), target, call.facts)
     given, passed = dict(leaves(call.arguments)), {}
-    added = iter(planned(binary, call)[1])
+    added = iter(planned(binary, call)[1] if added is None else added)
     for value in site.module.kernel.body.arguments:
-        if value.hint("tt.describes") is not None or value.hint("tt.grid_axis") is not None:
+        if any(value.hint(f"tt.{key}") is not None for key in ("describes", "grid_axis", "workspace")):
             passed[value] = next(added)
         else:
             argument = given.get(site.argument_names.get(value), 0)

@@ -2,6 +2,8 @@
 
 from collections import namedtuple
 
+import torch
+
 from lowtune.launch.gpu import Gpu
 from lowtune.lowering.targets import find_target
 from lowtune.lowering.triton_compat.launching import AbsentDriver
@@ -10,10 +12,33 @@ GPU = Gpu("Recording GPU", "sm90")
 Launched = namedtuple("Launched", ["binary", "grid", "arguments"])
 
 
+class Memory:
+    """torch's caching allocator, as Triton's driver hands it over."""
+
+    OutOfMemoryError = torch.OutOfMemoryError
+
+    def __init__(self):
+        # By address, the size and the stream.
+        self.given, self.freed, self.is_full = {}, [], False
+
+    def caching_allocator_alloc(self, size, device=None, stream=None):
+        if self.is_full:
+            raise torch.OutOfMemoryError
+        self.given[address := (1 + len(self.given)) << 32] = size, stream
+        return address
+
+    def caching_allocator_delete(self, address):
+        self.freed.append(address)
+
+
 class RecordingDriver(AbsentDriver):
     def __init__(self):
         super().__init__(find_target("h100"))
         self.launches, self.loaded, self.unloaded, self.device = [], [], [], 0
+        self.memory = Memory()
+
+    def get_device_interface(self):
+        return self.memory
 
     def get_current_device(self):
         return self.device
@@ -33,5 +58,7 @@ class RecordingDriver(AbsentDriver):
             if entering is not None:
                 entering(described)
             self.launches.append(Launched(binary, (x, y, z), arguments))
+            if leaving is not None:
+                leaving(described)
 
         return launch

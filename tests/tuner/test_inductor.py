@@ -15,6 +15,7 @@ import torch
 import torch._inductor.codecache
 import triton
 import triton.language as tl
+import yaml
 from torch._inductor import config
 from torch._inductor.runtime import compile_tasks
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
@@ -26,6 +27,7 @@ from lowtune.frontends.graph_kernel import GraphIntercepted, operators_in
 from lowtune.frontends.interface import Handler
 from lowtune.launch import gpu
 from lowtune.launch.authored import provenance, whole_configs
+from lowtune.launch.call import signature_of
 from lowtune.launch.identity import source_hash
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.lower import lower
@@ -40,6 +42,7 @@ from support.cli import PROGRAMS, lowtune_json
 from support.cli import lowtune as command
 from support.compiling import ARCHES, compiled
 from support.executing import executed
+from support.kernels import whole_numbers
 from support.recording import RecordingDriver
 from support.reshaping import assert_same_bytes, shapes, widths
 from support.scripted import request, script_device
@@ -197,6 +200,29 @@ def test_the_flat_index_of_a_pooling_gradient_is_split(compiling):
         assert {shape[1] for shape in shapes(binary, "tt.store")} == {16}
         assert {shape[1] for shape in shapes(binary, "arith.divui")} == {1}
         assert widths(launch, arch, index_split="on") == widths(launch, arch)
+
+
+def test_a_long_reduction_is_shared_and_its_preset_launches_twice(compiling, tmp_path):
+    def dots(x, w):
+        return (x * w).sum(1)
+
+    x, w = whole_numbers(6, 20000), whole_numbers(20000)
+    with config.patch(split_reductions=False):
+        (stopped,) = launches_of(dots, x, w, dynamic=False)
+        launch = stopped.launch()
+        compiling.launches.clear()
+        assert_same_bytes(launch, split_k=4)
+        match = {**signature_of(launch).as_data(), "grid": list(launch.resolve({}).grid)}
+        header = {"format": 1, "kernel": launch.kernel.__name__, "source_hash": source_hash(launch.kernel)}
+        header |= {"gpu": "Scripted GPU", "arch": "sm90", **environment.compiler_versions("sm90")}
+        entry = {"match": match, "constexprs": stopped.picks(), "knobs": {"split_k": 4}}
+        entry["evidence"] = {"kind": "measured"}
+        (tmp_path / "preset.yaml").write_text(yaml.dump(header | {"entries": [entry]}))
+        with lowtune.apply(tmp_path, strict=True):
+            torch.compile(dots, dynamic=False)(x, w)
+    first, second = compiling.launches
+    assert first.grid == (*second.grid[:2], 4) and second.grid == launch.resolve({}).grid
+    assert first.arguments == second.arguments and first.arguments[-2:] == (*compiling.memory.freed, 1)
 
 
 def test_fast_math_reaches_the_library_functions_that_inductor_calls(compiling):
