@@ -33,6 +33,12 @@ class Counters(BaseModel):
     # The counters that none of the above stands for, by the vendor's names.
     other: dict[str, float] = {}
 
+    def followed_by(self, second: "Counters") -> "Counters":
+        """With a launch that completes its work. Times and bytes add up, and the rest stay those of the first."""
+        names = ("time_us", "bytes_read", "bytes_written")
+        pairs = {name: (getattr(self, name), getattr(second, name)) for name in names}
+        return self.model_copy(update={name: None if None in pair else sum(pair) for name, pair in pairs.items()})
+
 
 class Telemetry(BaseModel):
     """The GPU while a measurement ran."""

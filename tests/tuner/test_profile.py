@@ -28,6 +28,7 @@ from lowtune.session import profiling
 from lowtune.session.request import Request
 from lowtune.workers.process import run_command
 from support.cli import NO_GPU, PROGRAMS, lowtune, lowtune_json
+from support.scripted import capture_as_if_run
 from support.stand_ins.profilers import MIB, install
 
 SAVED = """\
@@ -35,6 +36,18 @@ SAVED = """\
 1,"void add<float>(float*, int)","FETCH_SIZE",2048
 1,"void add<float>(float*, int)","SQ_WAVES",16384
 2,"fill","WRITE_SIZE",1
+"""
+SUMMING = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def add_up(X, Y, n):
+    total = tl.zeros((256,), tl.float32)
+    for done in range(0, n, 256):
+        total += tl.load(X + done + tl.arange(0, 256))
+    tl.store(Y, tl.sum(total))
+
+add_up[(1,)](torch.ones(4096), torch.ones(1), 4096)
 """
 # Starts a child, in a session of its own or not, and tells its id.
 LINGERING = """
@@ -193,6 +206,16 @@ def test_no_more_stays_in_the_cache_than_the_outputs_hold(profile, tmp_path, mon
     monkeypatch.setattr(profiling, "read_counters_of", three_launches)
     profile("sm90")
     assert [each.bytes_written for each in found] == [MIB, 2 * MIB, 2 * MIB]
+
+
+def test_a_side_that_launches_twice_has_the_bytes_of_both(tmp_path, monkeypatch):
+    saved = capture_as_if_run(tmp_path, SUMMING)
+    install(tmp_path / "bin", monkeypatch, launches=3)
+    monkeypatch.setattr("lowtune.launch.gpu.current_gpu", lambda: Gpu("Scripted GPU", "sm90"))
+    monkeypatch.setattr(profiling, "_add_measurements", lambda *_: None)
+    (found,) = profiling.profiles(Request.draft(saved, None, None, ["split_k=4"]).placed(), None)
+    stock, tuned = (side.counters for side in found.sides.values())
+    assert (stock.bytes_read, tuned.bytes_read) == (MIB, 5 * MIB) and found.diagnosis
 
 
 def test_tuned_is_the_matching_preset(profile, home, tmp_path, monkeypatch):

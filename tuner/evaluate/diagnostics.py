@@ -1,6 +1,7 @@
 """What explains a result: what the compiler made, what the hardware saw, and how near that is to its limit."""
 
 import functools
+import itertools
 import json
 import math
 import os
@@ -22,7 +23,7 @@ from lowtune.profiles.records import Counters, Roofline, Work
 from lowtune.profiles.roofline import data_sheet_roofline
 from lowtune.profiles.runs import Side
 from lowtune.workers.anatomy import Examined
-from lowtune.workers.compiling import anatomy_job, work_job
+from lowtune.workers.compiling import anatomy_job, launches_job, work_job
 from lowtune.workers.pool import WorkerPool
 from lowtune.workers.process import Failure, is_loss, run_command
 
@@ -127,9 +128,19 @@ def read_counters_of(
             found = [nvidia.translate(each, writable) for each in ncu.collect(REPLAY, arch, scratch, run)]
         else:
             found = [*map(amd.translate, rocprofv3.collect(REPLAY, arch, task.name, scratch, run))]
-    if len(found) != len(field):
-        raise ProfilerError(f"{found[0].profiler} saw {len(found)} launches, where {len(field)} were made")
-    return found
+    counts, rest = [_launches(task, each) for each in field], iter(found)
+    if len(found) != sum(counts):
+        raise ProfilerError(f"{found[0].profiler} saw {len(found)} launches, where {sum(counts)} were made")
+    return [functools.reduce(Counters.followed_by, itertools.islice(rest, count)) for count in counts]
+
+
+def _launches(task: TuningTask, candidate: Candidate) -> int:
+    if not (call := task.call(*candidate)).knobs:
+        return 1
+    count = task.compiler.call(launches_job, task.job(*candidate), call.grid, seconds=ANATOMY_SECONDS)
+    if isinstance(count, Failure):
+        raise ProfilerError(f"the counters cannot be told apart: {count.message}")
+    return int(count)
 
 
 def run_profiler(command: Sequence[str], environment: dict[str, str], seconds: float) -> Finished:

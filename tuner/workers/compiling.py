@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from lowtune.lowering.admission import Options, Risks, refusal, risks_of
 from lowtune.lowering.explain.explanation import Explanation, explain
 from lowtune.lowering.knob import KnobValue
+from lowtune.lowering.launch_plan import Grid
 from lowtune.lowering.lower import Survey, lower, site_of, survey
 from lowtune.lowering.resources import Resources, assembly, find_resources
 from lowtune.lowering.site import LaunchFacts, Site
@@ -123,6 +124,13 @@ def activity_job(job: Job) -> "Activity":
 
     compiled, site = _lowered(job)
     return activity_of(compiled, site, explain(compiled, site, job.knobs))
+
+
+def launches_job(job: Job, grid: Grid) -> int:
+    """How many launches the binary makes for one of the kernel's."""
+    from lowtune.lowering.explain.executions import launched
+
+    return len(launched(_lowered(job)[0], grid))
 
 
 def anatomy_job(job: Job, with_findings: bool = True) -> "Examined":
