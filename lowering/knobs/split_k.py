@@ -54,6 +54,8 @@ class SplitK(Knob):
     phase = Phase.PROGRAM_FUSION
     # The second launch has neither the loop's layouts nor its barriers.
     moves_elements = reshapes_tiles = True
+    # It adds a call of the allocator and one of the launcher. A kernel this short already waits for the host.
+    slows_launches, shortest_us = True, 20
     # Unpacking weights keeps more programs busy only once each word is loaded once.
     joint_moves = ({"split_k": 4, "index_split": "on"},)
 

@@ -4,7 +4,6 @@ import pytest
 
 from lowtune.lowering.knobs import KNOBS
 from lowtune.presets.store import read_presets
-from lowtune.search.budget import SHORT_US
 from lowtune.session import verifying
 from lowtune.session.tuning import tune
 from support.cli import EXAMPLES
@@ -46,7 +45,7 @@ def sizes_with_tma(out):
 
 def test_a_range_does_not_bring_it_to_a_short_launch(saved, tmp_path):
     (rows,) = tuned(saved, tmp_path)
-    assert SHORT_US * 20 < int(rows.partition("..")[0]) < 2048
+    assert KNOBS["tma"].shortest_us * 20 < int(rows.partition("..")[0]) < 2048
 
 
 def test_where_the_user_named_it_a_range_has_it_and_verify_keeps_it(saved, tmp_path):

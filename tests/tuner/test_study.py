@@ -115,6 +115,13 @@ def test_a_knob_that_slows_the_host_is_left_out_for_a_short_kernel():
     assert within_host_pace(replace(space, named=frozenset({"tma"})), 10, set()).dimensions == dimensions
 
 
+def test_each_knob_that_slows_the_host_has_its_own_shortest_kernel():
+    dimensions = {"tma": ["auto", "on"], "split_k": ["auto", 4]}
+    space = Space(dimensions, {}, {}, dict.fromkeys(dimensions, "auto"))
+    assert [[*within_host_pace(space, us, set()).fixed] for us in (19, 20, 40)] == [["split_k", "tma"], ["tma"], []]
+    assert [*within_host_pace(replace(space, named=frozenset({"split_k"})), 10, set()).fixed] == ["tma"]
+
+
 def test_values_that_change_no_binary_are_seldom_compiled_again():
     dimensions = {name: [*range(6)] for name in "abcdefuvwxyz"}
     space = Space(dimensions, {}, {}, dict.fromkeys(dimensions, 0))

@@ -1,6 +1,7 @@
 """Where a search saves its effort: it ends early, and leaves out what could not gain."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,8 +19,6 @@ PATIENCE = 12
 # In the recorded spaces, each of the 182 candidates that spilled more took at least 1.9 times the best one's time.
 HEAVY_BYTES = 256
 LOST = 1.5
-# Beside an H100, a launch took the host 21 us, and 33 us with three tensor descriptors to make.
-SHORT_US = 40
 # A search that could save this share of Triton's GPU time gets the whole budget, and none gets less than the part.
 WORTHWHILE, LEAST_PART = 0.04, 0.4
 # A compiled graph has many kernels, which are short and compile quickly.
@@ -113,22 +112,21 @@ def outgrows(point: Settings, too_large: Settings) -> bool:
 
 def within_host_pace(space: Space, baseline_us: float, tried: set[str]) -> Space:
     """The user's names stay, as do those that an interrupted search has `tried`."""
-    costly = {name for name in space.dimensions if _slows_launches(name)}
-    if baseline_us >= SHORT_US or costly & (space.named | tried):
-        return space
-    reason = f"under {SHORT_US} us, its cost on the host could outweigh its gain; name it with --space to search it"
+    needed = {name: shortest_us({name: "on"}, space.named | tried) for name in space.dimensions}
+    costly = {name for name in needed if baseline_us < needed[name]}
+    reason = "under {} us, its cost on the host could outweigh its gain; name it with --space to search it"
     return replace(
         space,
         dimensions=space.dimensions | {name: space.dimensions[name][:1] for name in costly},
-        fixed=space.fixed | dict.fromkeys(sorted(costly), reason),
+        fixed=space.fixed | {name: reason.format(needed[name]) for name in sorted(costly)},
         seeds=[{name: value for name, value in each.items() if name not in costly} for each in space.seeds],
         joint_moves=[{name: value for name, value in each.items() if name not in costly} for each in space.joint_moves],
     )
 
 
-def slows_host(settings: Settings) -> bool:
-    return any(_slows_launches(name) and value not in (AUTO, "off") for name, value in settings.items())
-
-
-def _slows_launches(name: str) -> bool:
-    return bool((knob := find_knob(name)) and knob.slows_launches)
+def shortest_us(settings: Settings, named: Collection[str] = ()) -> int:
+    """The shortest kernel that is worth what these settings cost the host, bar the `named` knobs. 0 for no cost."""
+    kept = {name.partition(".")[0] for name in named}
+    knobs = (find_knob(name) for name, value in settings.items() if value not in (AUTO, "off"))
+    costly = (knob for knob in knobs if knob and knob.slows_launches and knob.name not in kept)
+    return max((knob.shortest_us for knob in costly), default=0)

@@ -9,7 +9,7 @@ from lowtune.launch.signature import covers_all, has_range
 from lowtune.lowering.errors import LowtuneError
 from lowtune.presets.schema import CheckRules, Entry, Support
 from lowtune.profiles.runs import LaunchResult
-from lowtune.search.budget import SHORT_US, slows_host
+from lowtune.search.budget import shortest_us
 from lowtune.session.domains import Domain
 from lowtune.session.entries import serves
 from lowtune.session.families import Family, nearest
@@ -25,17 +25,18 @@ def general_entries(
     results: Mapping[Capture, LaunchResult],
     stored: Sequence[Entry],
     tuner: Tuner,
-    is_named: bool,
+    named: set[str],
 ) -> tuple[list[Entry], list[Capture]]:
     """The entries, and the launches whose own entries they make needless. It fills in the `results` of the family.
 
-    `lead` has been searched. `is_named` says that the user asked for a knob that slows the host.
+    `lead` has been searched. `named` has the knobs that the user asked for, even if they slow the host.
     """
     task = TuningTask(lead, tuner.target, tuner.pool.compilers[0])
     domain = Domain(family.members, tuner.target, task.survey.effects.addressing)
     searches = {capture: result for capture, result in results.items() if result.history}
     # A search at a short launch has such a knob only if the user asked for it, now or when a verified entry was made.
-    is_named |= any(slows_host(each.config) and (each.baseline_us or 0) < SHORT_US for each in searches.values())
+    won_at = [(name, value, each.baseline_us or 0) for each in searches.values() for name, value in each.config.items()]
+    named = named | {name for name, value, time_us in won_at if time_us < shortest_us({name: value})}
     earlier = [each.settings for each in stored if each.settings and each.match.has_ranges and serves(each, task)]
     options = options_for(task, domain, [*searches.values()], earlier, tuner)
     tile = None
@@ -49,7 +50,7 @@ def general_entries(
     for capture in dict.fromkeys([lead, *family.probes, *searches] if options else []):
         try:
             own = task if capture is lead else TuningTask(capture, tuner.target, tuner.pool.compilers[0])
-            probes.append(probe(own, options, searches.get(capture), tuner, is_named))
+            probes.append(probe(own, options, searches.get(capture), tuner, named))
         except LowtuneError as error:
             if capture is lead:
                 raise

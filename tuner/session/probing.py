@@ -16,7 +16,7 @@ from lowtune.lowering.lower import Survey
 from lowtune.presets.schema import Entry, Support
 from lowtune.profiles.comparison import Comparison, compare
 from lowtune.profiles.runs import LaunchResult, ranked
-from lowtune.search.budget import SHORT_US, slows_host
+from lowtune.search.budget import shortest_us
 from lowtune.session.domains import Domain, Tier
 from lowtune.session.entries import entry_for
 from lowtune.session.tuner import Tuner
@@ -83,8 +83,10 @@ def options_for(
     return [*found]
 
 
-def probe(task: TuningTask, options: Sequence[Option], own: LaunchResult | None, tuner: Tuner, is_named: bool) -> Probe:
-    """`own` is this launch's search. `is_named` says that the user asked for a knob that slows the host.
+def probe(
+    task: TuningTask, options: Sequence[Option], own: LaunchResult | None, tuner: Tuner, named: set[str]
+) -> Probe:
+    """`own` is this launch's search. `named` has the knobs that the user asked for, even if they slow the host.
 
     Raises `LowtuneError` if the launch cannot be measured.
     """
@@ -94,8 +96,7 @@ def probe(task: TuningTask, options: Sequence[Option], own: LaunchResult | None,
     tuner.pool.begin(build_job, [job for job in jobs if isinstance(job, Job)], config.compile_timeout)
     device = tuner.device_for(task)
     found = Probe(task.capture, device.baseline.time_us, device.baseline.tolerances)
-    if found.baseline_us < SHORT_US and not is_named:
-        allowed = [each for each in allowed if not slows_host(dict(each.settings))]
+    allowed = [each for each in allowed if found.baseline_us >= shortest_us(dict(each.settings), named)]
     twins: dict[str, list[Option]] = {}
     binaries = compile_all(task, [each.candidate for each in allowed], tuner.pool, config.compile_timeout)
     for option, binary in zip(allowed, binaries, strict=True):

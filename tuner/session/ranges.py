@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from lowtune.launch.settings import Plain
 from lowtune.presets.schema import Entry, Support
 from lowtune.profiles.comparison import Comparison
-from lowtune.search.budget import SHORT_US, slows_host
+from lowtune.search.budget import shortest_us
 from lowtune.session.domains import CLEAR_GAIN, DOWN, FAR_DOWN, Domain, Slot, Tier
 from lowtune.session.probing import NO_SLOWER, Option, Probe
 from lowtune.session.verdict import figures
@@ -70,7 +70,7 @@ class Ranges:
         """How far below the smallest size a gain is to be expected."""
         down = FAR_DOWN if round(_speedup(option, self._groups[0]), 3) >= CLEAR_GAIN else DOWN
         shortest = min(probe.baseline_us for probe in self._groups[0])
-        return max(1, min(down, shortest / SHORT_US)) if slows_host(dict(option.settings)) else down
+        return max(1, min(down, shortest / least)) if (least := shortest_us(dict(option.settings))) else down
 
     def _divided(self, options: list[Option]) -> list[Segment]:
         """Taking the longest run each time gives the fewest."""

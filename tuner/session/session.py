@@ -20,7 +20,6 @@ from lowtune.lowering.errors import InputError, LowtuneError
 from lowtune.presets.schema import Entry
 from lowtune.presets.store import preset_path, stored_entries, stored_winners, update_preset
 from lowtune.profiles.runs import LaunchResult, Run
-from lowtune.search.budget import slows_host
 from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.space import Space
 from lowtune.search.study import export_study
@@ -131,10 +130,10 @@ class Session:
     def _save_ranges(self, tuner: Tuner, family: Family, lead: Capture, followers: dict[Capture, LaunchResult]) -> None:
         results = {each: self._results.get(each.folder) or followers[each] for each in family.members}
         blank = preset_of(lead.manifest, results[lead], [])
-        is_named = any(slows_host({name: "on"}) for name in self._request.overrides.values)
+        named = {*self._request.overrides.values}
         if len(family.probes) > 1 and results[lead].verdict == "gain":
             self._observer.note(f"{blank.kernel}: confirming at {len(family.probes)} of {len(results)} sizes")
-        entries, idle = general_entries(family, lead, results, stored_entries(blank, self._out), tuner, is_named)
+        entries, idle = general_entries(family, lead, results, stored_entries(blank, self._out), tuner, named)
         merged = [self._exact[each.folder] for each in idle if each.folder in self._exact]
 
         def is_replaced(old: Entry) -> bool:
