@@ -16,7 +16,7 @@ KnobValue = int | str
 # Of the reasons that single arguments or loops are refused for.
 MAX_REASONS = 6
 # These are searched only when named. A knob joins the default search when it leaves this list.
-UNTIMED: tuple[str, ...] = ("split_k",)
+UNTIMED: tuple[str, ...] = ("split_k", "int_unpack")
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,10 @@ class TileBuilder(Builder):
         cast = "trunci" if int(kind.element[1:]) > int(element[1:]) else "extsi" if is_signed else "extui"
         return self._value(f"arith.{cast} $ : {kind} to {replace(kind, element=element)}", value)
 
+    def bitcast(self, value: Value, element: str) -> Value:
+        kind = type_of(value)
+        return self._value(f"tt.bitcast $ : {kind} -> {replace(kind, element=element)}", value)
+
     def offset(self, pointers: Value, elements: Value) -> Value:
         return self._value(f"tt.addptr $, $ : {type_of(pointers)}, {type_of(elements)}", pointers, elements)
 

@@ -10,6 +10,7 @@ from lowtune.lowering.knobs.cache_swizzle_stride import CacheSwizzleStride
 from lowtune.lowering.knobs.epilogue_layout import EpilogueLayout
 from lowtune.lowering.knobs.fast_math import FastMath
 from lowtune.lowering.knobs.index_split import IndexSplit
+from lowtune.lowering.knobs.int_unpack import IntUnpack
 from lowtune.lowering.knobs.loop_split import LoopSplit
 from lowtune.lowering.knobs.loops import LoopStages, LoopUnroll, WarpSpecialize
 from lowtune.lowering.knobs.options import (
@@ -50,6 +51,7 @@ KNOBS: dict[str, Knob] = {
         ProgramFusion(),
         IndexSplit(),
         UnsignedIndices(),
+        IntUnpack(),
         FastMath(),
         NumWarps(),
         ProgramOrder(),

@@ -129,7 +129,9 @@ REMEDIES: dict[str | tuple[str, str], Remedy] = {
         "reciprocal in place of dividing",
         {"fast_math": "on"},
     ),
-    "float arithmetic": Remedy("Hoist what does not vary out of loops, and avoid float64 and needless casts"),
+    "float arithmetic": Remedy(
+        "Hoist what does not vary out of loops, and avoid float64 and needless casts", {"int_unpack": "on"}
+    ),
 }
 
 
