@@ -138,14 +138,16 @@ def _positions_in_loops(code: list[tuple[str, str]]) -> set[int]:
     """What lies between a backward branch and its target, in the body of the kernel."""
     labels: dict[str, int] = {}
     inside: set[int] = set()
-    for position, (label, line) in enumerate(code):
+    # Slow paths follow the last end.
+    end = max((position for position, (_, line) in enumerate(code) if line == "EXIT"), default=len(code))
+    for position, (label, line) in enumerate(code[:end]):
         labels[label] = position
         branch = _BRANCH.search(line)
         if branch and branch[1] in labels:
             inside.update(range(labels[branch[1]], position + 1))
-        if line == "EXIT":
-            # Slow paths follow the end, and their way back is no loop.
-            break
+        if line == "EXIT" or line.startswith("s_endpgm"):
+            # A branch back past one of the kernel's ends is no loop.
+            labels.clear()
     return inside
 
 
