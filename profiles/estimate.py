@@ -26,9 +26,10 @@ WEIGHTS = {
 ASSUMED_LOOP_SPAN = 1024
 
 
-def estimated_cost(resources: Resources, site: Site) -> float:
-    per_unit = math.ceil(max(1, math.prod(site.facts.grid or ())) / site.target.units)
-    return weighted_cost(resources, per_unit, loop_iterations(site), WEIGHTS)
+def estimated_cost(resources: Resources, site: Site, parts: int = 1) -> float:
+    """`parts` programs of the binary share the loop of each of the site's."""
+    per_unit = math.ceil(parts * max(1, math.prod(site.facts.grid or ())) / site.target.units)
+    return weighted_cost(resources, per_unit, max(1, loop_iterations(site) / parts), WEIGHTS)
 
 
 def weighted_cost(resources: Resources, per_unit: int, iterations: float, weights: Mapping[str, float]) -> float:

@@ -27,6 +27,11 @@ class Addresses:
             value: Tile(number((numbers[name] + 2**63) % 2**64 - 2**63)) if name in numbers else None
             for value, name in site.argument_names.items()
         }
+        for value in site.module.kernel.parameters:
+            if (axis := value.hint("tt.grid_axis")) is not None:
+                self._tiles[value] = Tile(number((site.facts.grid or (1, 1, 1))[axis]))
+            elif value.hint("tt.workspace"):
+                self._tiles[value] = Tile(number(0))
         self._run(site.module.kernel)
 
     def of(self, access: Op) -> Numbers | None:

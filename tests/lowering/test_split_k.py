@@ -8,10 +8,10 @@ from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.launch_plan import LARGEST_WORKSPACE, MOST_LAYERS
 from lowtune.lowering.site import WORKSPACE
-from lowtune.workers.compiling import activity_job, build_job
+from lowtune.workers.compiling import activity_job, build_job, compile_job
 from lowtune.workers.process import Failure
 from support.combinations import SHAPES, Combination, outcomes, run_it
-from support.compiling import ARCHES, compiled, job_of, surveyed
+from support.compiling import ARCHES, compiled, explained, job_of, surveyed
 from support.kernels import launch_of, long_launch, whole_numbers
 from support.reshaping import assert_same_bytes, kernel_of, on_gpu, widths
 from support.zoo import make_case
@@ -184,6 +184,16 @@ def test_the_activity_counts_both_launches():
     partial = 4 * stock.programs * 16 * 32 * 4
     assert after == before | {(WORKSPACE, "store"): partial, (WORKSPACE, "load"): partial}
     assert split.programs == 4 * stock.programs
+
+
+def test_findings_and_the_estimate_see_through_the_second_launch():
+    launch = rows_launch(LOOP, ADD, END, programs=264, n=8192)
+    assert {each.coalescing for each in explained(launch, "sm90", split_k=4).accesses} == {1}
+    for arch in ARCHES[:2]:
+        stock, split = (compile_job(job_of(launch, arch, split_k=value)) for value in ("auto", 4))
+        assert split.resources.looped["global"] >= 1 > split.resources.looped["special"]
+        # Four times the programs hide latency, and have all the work.
+        assert stock.cost / 4 < split.cost < 2 * stock.cost
 
 
 @pytest.mark.gpu

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from lowtune.lowering.admission import Options, Risks, refusal, risks_of
 from lowtune.lowering.explain.explanation import Explanation, explain
 from lowtune.lowering.knob import KnobValue
-from lowtune.lowering.launch_plan import Grid
+from lowtune.lowering.launch_plan import Grid, LaunchPlan, Parts
 from lowtune.lowering.lower import Survey, lower, site_of, survey
 from lowtune.lowering.resources import Resources, assembly, find_resources
 from lowtune.lowering.site import LaunchFacts, Site
@@ -78,7 +78,12 @@ def survey_job(job: Job) -> Survey:
 def compile_job(job: Job) -> Binary:
     compiled, site = _lowered(job)
     resources = find_resources(compiled, job.target)
-    return Binary(resources, estimated_cost(resources, site), *_judged(compiled, site, job))
+    if parts := LaunchPlan(*getattr(compiled.metadata, "lowtune_plan", ())).parts:
+        # The binary's own IR no longer shows how long the loop is.
+        cost = estimated_cost(resources, site.at(stock_ttir(site.kernel, job.target)), Parts(*parts).number)
+    else:
+        cost = estimated_cost(resources, site)
+    return Binary(resources, cost, *_judged(compiled, site, job))
 
 
 def build_job(job: Job) -> Binary:
