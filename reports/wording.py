@@ -233,7 +233,7 @@ def outlook(results: list[LaunchResult]) -> str:
     if not shares:
         return ""
     speedup = 1 / (1 - sum(share * (1 - 1 / factor) for share, factor in shares))
-    held = f"These launches take {sum(share for share, _ in shares):.1%} of all the program's GPU time"
+    held = f"The captured launches take {sum(share for share, _ in shares):.1%} of all the program's GPU time"
     return f"{held}. With the presets, that time as a whole is estimated to be {pace(speedup)}."
 
 
