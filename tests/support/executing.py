@@ -256,7 +256,7 @@ def _literal(op, kind):
 def _box(descriptor, starts, shape, kind):
     # Triton drops a block's leading axes of length 1.
     alongs = [*[0] * (len(starts) - len(shape)), *np.indices(shape)]
-    places = np.broadcast_arrays(*(start + along for start, along in zip(starts, alongs, strict=True)))
+    places = np.broadcast_arrays(*(np.int64(start) + along for start, along in zip(starts, alongs, strict=True)))
     inside = np.all([(place >= 0) & (place < size) for place, size in zip(places, descriptor.shape, strict=True)], 0)
     offsets = sum(place * stride for place, stride in zip(places, descriptor.strides, strict=True))
     return descriptor.address + offsets * (bit_width(kind) // 8), inside
