@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from lowtune.lowering.analysis.accesses import Access
-from lowtune.lowering.analysis.dataflow import DIVISIONS, ancestors, depends_on_data, inner_loops
-from lowtune.lowering.analysis.polynomials import Axis, Polynomial, constant, product_of, summed
-from lowtune.lowering.analysis.prover import Prover, moved_axes, varies_in
+from lowtune.lowering.analysis.dataflow import ancestors, is_loaded, sources_until_loads
+from lowtune.lowering.analysis.polynomials import Atom, Axis, Polynomial, constant, product_of, summed
+from lowtune.lowering.analysis.prover import Prover, conjuncts, fits
+from lowtune.lowering.analysis.wraps import unseen_wraps
 from lowtune.lowering.errors import KnobRefused
-from lowtune.lowering.ir.ops import ForOp, Op, Value
+from lowtune.lowering.ir.ops import Value
 from lowtune.lowering.ir.types import bit_width, pointee
 from lowtune.lowering.launch_plan import ALIGNMENT, LONGEST_AXIS, LONGEST_STRIDE
 from lowtune.lowering.site import Site
@@ -18,16 +19,21 @@ MOST_AXES = 5
 LONGEST_SIDE = 256
 # The least that shared memory's swizzle works on.
 FEWEST_ROWS, FEWEST_ROW_BYTES = 8, 32
-_IN_PLACE = ("arith.", "math.", "tt.addptr", "tt.broadcast", "tt.fp_to_fp", "tt.bitcast", "tt.clampf")
+# Two coordinates of this many bits count all 16-byte steps of a 64-bit address.
+SPAN_BITS = 30
+_UNFIT_MASK = "its mask is not provably an upper bound on rows and on columns"
+_UNALIGNED = f"its rows are not provably aligned to {ALIGNMENT} bytes"
 
 
 @dataclass(frozen=True)
-class Wrap:
-    """`index` equals `whole` where `condition`, which is in the axes of a load's tile, is negative."""
+class End:
+    """A mask that holds where `index < limit`. Each is a signed number of `bits` bits, and may have overflowed."""
 
-    index: Value
-    whole: Polynomial
-    condition: Polynomial
+    index: Polynomial
+    limit: Polynomial
+    bits: int
+    # Negative just where the mask holds, if neither can overflow.
+    condition: Polynomial | None
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class Side:
 
     length: int
     stride: Polynomial
-    start: Polynomial
+    start: Polynomial = field(default_factory=Polynomial)
     # Where the mask ends, if it does.
     limit: Polynomial | None = None
 
@@ -50,6 +56,10 @@ class Box:
     # The last two are the tile's rows and columns. Any others have length 1.
     sides: tuple[Side, ...]
     is_transposed: bool
+    # A box floats where no coordinate can hold its start or its length, as when they are loaded. Then this is the way
+    # from the pointer to its first row, in elements, and these end its rows. Their indices are the first row's.
+    shift: Polynomial | None = None
+    ends: tuple[End, ...] = ()
 
 
 def box_of(access: Access, site: Site, prover: Prover) -> Box:
@@ -64,43 +74,104 @@ def box_of(access: Access, site: Site, prover: Prover) -> Box:
     if address is None and access.reads:
         wraps = [*unseen_wraps(pointers, site, prover)]
         address = prover.form_given(pointers, {wrap.index: wrap.whole for wrap in wraps})
+    if address is None and any(is_loaded(each) and each.owner.shape for each in _behind(access)):
+        raise KnobRefused("a tile of loaded indices gathers its elements")
     if pointer is None or address is None or address.factor_of(pointer).number != 1:
         raise KnobRefused("its addresses are not provably a base, plus row times pitch, plus column")
     steps = [address.factor_of(Axis(axis)) for axis in range(2)]
     inner = next((axis for axis in (1, 0) if steps[axis].number == 1), None)
     if inner is None or not all(map(prover.is_size, steps[1 - inner].atoms)):
         raise KnobRefused("its tile needs neighbouring elements along one axis, and one pitch along the other")
-    cuts = _cuts(access, wraps, shape, prover)
-    rows, columns = (
-        Side(shape[axis], steps[axis], *cuts.get(axis, (Polynomial(), None))) for axis in (1 - inner, inner)
-    )
-    rest = address.part(lambda atom: not isinstance(atom, Axis)) - product_of(pointer)
-    rest -= rows.start * rows.stride + columns.start
-    offset = rest.part(prover.is_size)
-    box = Box(pointer, element, offset, _placed(rest - offset, rows, columns, prover), is_transposed=inner == 0)
-    _check_limits(box, access, prover)
-    return box
-
-
-def _cuts(
-    access: Access, wraps: list[Wrap], shape: tuple[int, ...], prover: Prover
-) -> dict[int, tuple[Polynomial, Polynomial]]:
-    """For each axis that the mask or a wrap may cut short, the tile's start and the limit."""
-    conditions = prover.conditions(access.mask) if access.mask else []
-    unfit = KnobRefused("its mask is not provably a fixed upper bound on rows and on columns")
-    if conditions is None:
-        raise unfit
-    conditions, cuts = [*conditions, *(wrap.condition for wrap in wraps)], {}
-    for condition in dict.fromkeys(each for each in conditions if prover.bounds(each, shape)[1] >= 0):
-        axes = [atom for atom in condition.atoms if isinstance(atom, Axis)]
-        if len(axes) != 1 or condition.factor_of(axes[0]).number != 1 or axes[0].number in cuts:
-            raise unfit
-        fixed = condition.part(prover.is_size)
-        cuts[axes[0].number] = condition - fixed - product_of(axes[0]), Polynomial() - fixed
+    ends = [*_ends(access, prover), *(End(wrap.condition, Polynomial(), 64, wrap.condition) for wrap in wraps)]
+    ends = [end for end in ends if end.condition is None or prover.bounds(end.condition, shape)[1] >= 0]
+    along = [[end for end in ends if _axis(end.index) == axis] for axis in range(2)]
     others = access.op.operands[2:] if access.reads else []
-    if cuts and others and not re.search(r"arith\.constant dense<0(\.0+e\+00)?>", others[0].owner.text):
+    if ends and others and not re.search(r"arith\.constant dense<0(\.0+e\+00)?>", others[0].owner.text):
         raise KnobRefused("what it masks is not filled with zeros")
-    return cuts
+    rows, columns = (_cut(Side(shape[axis], steps[axis]), along[axis], prover) for axis in (1 - inner, inner))
+    if columns is None:
+        raise KnobRefused("along its contiguous axis, its mask does not provably end at a size that the host knows")
+    rest = address.part(lambda atom: not isinstance(atom, Axis)) - product_of(pointer) - columns.start
+    box = Box(pointer, element, Polynomial(), (Side(shape[1 - inner], steps[1 - inner]), columns), inner == 0)
+    _check_tile(box, access, prover)
+    if rows is not None:
+        within = rest - rows.start * rows.stride
+        offset = within.part(prover.is_size)
+        fixed = replace(box, offset=offset, sides=_placed(within - offset, rows, columns, prover))
+        if _is_addressable(fixed, prover):
+            return fixed
+    return _floating(box, rest, along[1 - inner], prover)
+
+
+def _behind(access: Access) -> set[Value]:
+    """The tiles that its pointers are computed from."""
+    return ancestors(
+        access.op.operands[:1], lambda each: [] if each.owner.name == "tt.splat" else sources_until_loads(each)
+    )
+
+
+def _ends(access: Access, prover: Prover) -> Iterator[End]:
+    """One for each part of the mask that may be false."""
+    for part, axes in conjuncts(access.mask) if access.mask else ():
+        op, conditions = part.owner, prover.conditions(part)
+        if conditions is not None and all(prover.bounds(each, op.shape)[1] < 0 for each in conditions):
+            continue
+        if (sides := prover.comparison(op)) is None or not op.shape or op.tiles[0].element not in ("i32", "i64"):
+            raise KnobRefused(_UNFIT_MASK)
+        (index, limit), is_strict, bits = sides, op.predicate.endswith("t"), bit_width(op.tiles[0].element)
+        less, more = (_unmoved(each) for each in op.operands[:: 1 if op.predicate[1] == "l" else -1])
+        # An index that overflows would be in the addresses too.
+        is_index = fits(prover.bounds(index, op.shape), bits) or less in _behind(access)
+        is_limit = is_strict or fits(prover.bounds(limit, op.shape), bits)
+        if not (is_index and is_limit) or any(isinstance(atom, Axis) for atom in limit.atoms):
+            raise KnobRefused(_UNFIT_MASK)
+        if is_strict and more.owner.name == "tt.splat" and prover.width(scalar := more.owner.operands[0]):
+            # The kernel's own number, however it overflowed.
+            limit = product_of(scalar)
+        yield End(index.renamed(axes), limit, bits, conditions[0].renamed(axes) if conditions else None)
+
+
+def _unmoved(tile: Value) -> Value:
+    return _unmoved(tile.owner.operands[0]) if tile.owner.name in ("tt.broadcast", "tt.expand_dims") else tile
+
+
+def _axis(index: Polynomial) -> int:
+    """The one along which it counts up by one."""
+    axes = [atom for atom in index.atoms if isinstance(atom, Axis)]
+    if len(axes) != 1 or index.factor_of(axes[0]).number != 1:
+        raise KnobRefused(_UNFIT_MASK)
+    return axes[0].number
+
+
+def _cut(side: Side, ends: list[End], prover: Prover) -> Side | None:
+    """The side with the start and the limit that its ends give. None unless the host can work that limit out."""
+    if not ends:
+        return side
+    condition, *others = {end.condition for end in ends}
+    if condition is None or others:
+        return None
+    fixed = condition.part(prover.is_size)
+    side = replace(side, start=condition.part(_is_scalar) - fixed, limit=Polynomial() - fixed)
+    return side if _is_in_range(side, 1, prover) else None
+
+
+def _floating(box: Box, rest: Polynomial, ends: list[End], prover: Prover) -> Box:
+    """Its first two axes span all addresses, so the kernel can put the tile anywhere."""
+    size, (rows, columns) = bit_width(box.element) // 8, box.sides
+    if prover.divisor(rest) * size % ALIGNMENT:
+        raise KnobRefused(_UNALIGNED)
+    ends = [replace(end, index=end.index.part(_is_scalar), condition=None) for end in ends]
+    atoms = {atom for form in (rest, *(each for end in ends for each in (end.index, end.limit))) for atom in form.atoms}
+    if not all(isinstance(atom, Value) and prover.width(atom) for atom in atoms):
+        raise KnobRefused("its base or its length is not provably a sum of products of 32-bit and 64-bit integers")
+    steps = (ALIGNMENT << SPAN_BITS, ALIGNMENT)
+    spans = (Side(1, constant(step // size), limit=constant(1 << SPAN_BITS)) for step in steps)
+    sides = (*spans, *(replace(side, limit=side.limit or constant(side.length)) for side in (rows, columns)))
+    return replace(box, sides=sides, shift=rest, ends=tuple(ends))
+
+
+def _is_scalar(atom: Atom) -> bool:
+    return not isinstance(atom, Axis)
 
 
 def _placed(rest: Polynomial, rows: Side, columns: Side, prover: Prover) -> tuple[Side, ...]:
@@ -124,87 +195,34 @@ def _placed(rest: Polynomial, rows: Side, columns: Side, prover: Prover) -> tupl
     )
 
 
-def _check_limits(box: Box, access: Access, prover: Prover) -> None:
-    size, (*_, rows, columns) = bit_width(box.element) // 8, box.sides
-    if size > 4 or len(box.sides) > MOST_AXES:
-        raise KnobRefused(f"it has elements of over 32 bits, or over {MOST_AXES} strides")
+def _check_tile(box: Box, access: Access, prover: Prover) -> None:
+    size, (rows, columns) = bit_width(box.element) // 8, box.sides
+    if size > 4:
+        raise KnobRefused("it has elements of over 32 bits")
     if max(rows.length, columns.length) > LONGEST_SIDE:
         raise KnobRefused(f"its tile is over {LONGEST_SIDE} elements long")
     if rows.length < FEWEST_ROWS or columns.length * size < FEWEST_ROW_BYTES:
         raise KnobRefused(f"its tile has under {FEWEST_ROWS} rows, or under {FEWEST_ROW_BYTES} bytes in each")
-    aligned = [box.offset, columns.start, *(side.stride for side in box.sides[:-1])]
     # A store is not trusted to stop in the middle of 16 bytes.
-    aligned += [columns.limit] if access.writes and columns.limit else []
+    aligned = [columns.start, rows.stride, *([columns.limit] if access.writes and columns.limit else [])]
     if prover.divisor(product_of(box.pointer)) % ALIGNMENT or any(
         prover.divisor(each) * size % ALIGNMENT for each in aligned
     ):
-        raise KnobRefused(f"its rows are not provably aligned to {ALIGNMENT} bytes")
-    for side in box.sides:
-        low, high = prover.bounds(side.start)
-        if low < 0 or high + side.length > LONGEST_AXIS:
-            raise KnobRefused("its coordinates are not provably from 0 to 2**31")
-        # The launcher tests those that depend on an argument.
-        for form, most in ((side.stride, LONGEST_STRIDE // size), (side.limit or constant(1), LONGEST_AXIS)):
-            if all(factor < 0 for _, factor in form.terms) or (form.number or 0) > most:
-                raise KnobRefused("a stride or a bound of it is not positive, or is too large")
+        raise KnobRefused(_UNALIGNED)
+    if not _is_in_range(rows, size, prover):
+        raise KnobRefused("its pitch is not positive, or is too large")
 
 
-def unseen_wraps(pointers: Value, site: Site, prover: Prover) -> Iterator[Wrap]:
-    """The wraps behind a load's pointers, where nothing that comes of a wrapped element is ever stored."""
-    behind, loops = ancestors([pointers]), inner_loops(site.module.kernel)
-    for op in site.module.find("arith.remsi"):
-        if (index := op.result) not in behind or not op.shape or prover.form(index):
-            continue
-        whole, size = (prover.exact(op, operand) for operand in op.operands)
-        if whole is None or size is None or prover.bounds(whole, op.shape)[0] < 0:
-            continue
-        condition = whole - size
-        axes = [atom for atom in condition.atoms if isinstance(atom, Axis)]
-        # A store's mask must speak of the same values.
-        if len(axes) != 1 or any(varies_in(atom, loop) for atom in condition.atoms for loop in loops):
-            continue
-        reached = _reached(index, axes[0], condition, site, prover)
-        if pointers in reached:
-            yield Wrap(index, whole, condition.renamed({axes[0]: reached[pointers]}))
+def _is_addressable(box: Box, prover: Prover) -> bool:
+    size = bit_width(box.element) // 8
+    aligned = [box.offset, box.sides[-1].start, *(side.stride for side in box.sides[:-1])]
+    is_aligned = not any(prover.divisor(each) * size % ALIGNMENT for each in aligned)
+    return is_aligned and len(box.sides) <= MOST_AXES and all(_is_in_range(side, size, prover) for side in box.sides)
 
 
-def _reached(index: Value, first: Axis, condition: Polynomial, site: Site, prover: Prover) -> dict[Value, Axis]:
-    """Each tile that follows from the index, with the axis that it runs along there. Empty if a wrap can be seen."""
-    reached, pending = {index: first}, [index]
-    while pending:
-        axis = reached[value := pending.pop()]
-        for op, position in (
-            (user, at) for user in value.users for at, each in enumerate(user.operands) if each is value
-        ):
-            if op.name in ("tt.store", "tt.atomic_rmw"):
-                masks = prover.conditions(op.operands[2]) if op.operands[2:] else None
-                if condition.renamed({first: axis}) not in (masks or ()):
-                    return {}
-            if (followers := _followers(op, position, axis)) is None:
-                return {}
-            moved = moved_axes(op).get(axis, axis)
-            assert isinstance(moved, Axis)
-            pending += [each for each in followers if each not in reached]
-            if any(reached.setdefault(each, moved) != moved for each in followers):
-                return {}
-    return reached
-
-
-def _followers(op: Op, position: int, axis: Axis) -> list[Value] | None:
-    """The values that this operand flows into. None unless its slices along the axis stay apart."""
-    if isinstance(op, ForOp):
-        return [op.carried[position - 3], op.results[position - 3]]
-    if op.name == "scf.yield" and op.parent and op.parent.name == "scf.for":
-        return _followers(op.parent, position + 3, axis)
-    if op.name == "scf.yield" and op.parent and op.parent.name == "scf.if":
-        return [op.parent.results[position]]
-    if op.name == "tt.dot":
-        # The first operand's rows and the second's columns.
-        is_apart = position == 2 or axis.number == len(op.shape) - 2 + position
-    elif op.name == "tt.load":
-        is_apart = not depends_on_data([op.operands[position]])
-    else:
-        # Zeros could make a division undefined.
-        is_apart = op.name.startswith(_IN_PLACE) and op.name not in DIVISIONS
-        is_apart |= op.name in ("tt.expand_dims", "tt.trans", "tt.store", "tt.atomic_rmw")
-    return op.results if is_apart else None
+def _is_in_range(side: Side, element_bytes: int, prover: Prover) -> bool:
+    """The launcher tests a stride or a limit that depends on an argument."""
+    low, high = prover.bounds(side.start)
+    sizes = ((side.stride, LONGEST_STRIDE // element_bytes), (side.limit or constant(1), LONGEST_AXIS))
+    is_sized = all(any(factor > 0 for _, factor in form.terms) and (form.number or 0) <= most for form, most in sizes)
+    return is_sized and low >= 0 and high + side.length <= LONGEST_AXIS

@@ -158,16 +158,28 @@ def aliasing_hazard(site: Site, name: str) -> str | None:
 
 def epilogue_hazard(site: Site, store: Access) -> str | None:
     """Why another thread might meet this store's addresses if the store alone changed its layout."""
-    accesses = find_accesses(site)
     feeding = {value.owner for value in ancestors([store.op.operands[1]])}
     loops = [loop for loop in site.module.find("scf.for", "scf.while") if store.op.is_inside(loop)]
-    for other in accesses:
-        if other is store or not may_overlap(site, store, other) or {store.op.name, other.op.name} <= {*ATOMICS}:
+    for other in _sharers(site, store):
+        if {store.op.name, other.op.name} <= {*ATOMICS}:
             continue
         # An update in place is ordered by its data.
         if other.writes or other.op not in feeding or any(other.op.is_inside(loop) for loop in loops):
             return f"the kernel touches the storage of {store.label} elsewhere too"
     return None
+
+
+def _sharers(site: Site, access: Access) -> list[Access]:
+    """The other accesses that may overlap it. Two stores of which no program runs both have no order to keep."""
+
+    def is_alternative(other: Access) -> bool:
+        if not access.op.name == other.op.name == "tt.store":
+            return False
+        earlier = earlier_accesses(site)
+        return other not in earlier[access] and access not in earlier[other]
+
+    overlapping = (other for other in find_accesses(site) if other is not access and may_overlap(site, access, other))
+    return [other for other in overlapping if not is_alternative(other)]
 
 
 def is_ordered(site: Site) -> bool:
@@ -193,7 +205,7 @@ def shares_written_storage(site: Site, access: Access) -> bool:
 
 def descriptor_hazard(site: Site, access: Access) -> str | None:
     """Why the access must not go through a descriptor, whose copies are not ordered with the threads' own accesses."""
-    if shares_written_storage(site, access):
+    if any(access.writes or other.writes for other in _sharers(site, access)):
         return f"the kernel {'touches its storage elsewhere' if access.writes else 'writes its storage'} too"
     has_effects = has_impure_code(site) or site.module.find("tt.call")
     signals = listens(site.module.kernel) or (access.writes and site.module.find(*ATOMICS))

@@ -1,8 +1,11 @@
 """What it takes for one block to run several of a kernel's programs."""
 
+import itertools
+
 from lowtune.lowering.analysis.accesses import find_accesses, may_overlap
 from lowtune.lowering.analysis.dataflow import SIGNALS, inner_loops
 from lowtune.lowering.analysis.hazards import has_impure_code, is_ordered, pipelining_hazard, reordering_hazard
+from lowtune.lowering.ir.branches import nested_growth
 from lowtune.lowering.ir.ops import ForOp, Op
 from lowtune.lowering.site import Site
 
@@ -12,6 +15,7 @@ PURE = (
     *("arith.", "math.", "tt.splat", "tt.broadcast", "tt.expand_dims", "tt.make_range", "tt.addptr", "tt.bitcast"),
     *("tt.reshape", "tt.trans", "tt.get_num_programs", "tt.make_tensor_descriptor"),
 )
+MOST_GROWTH = 4
 
 
 def sharing_hazard(site: Site) -> str | None:
@@ -35,18 +39,18 @@ def looping_hazard(site: Site) -> str | None:
     module = site.module
     if hazard := sharing_hazard(site):
         return hazard
-    if any(op.name == "label" for op in module.kernel.body.ops):
-        return "the kernel returns early"
+    if nested_growth(module) > MOST_GROWTH:
+        return "so many ways lead past its early returns that its code would be copied many times"
     if not {*module.find("tt.make_tensor_descriptor")} <= {*common_ops(site)}:
         return "each program makes descriptors of its own, and a block has room for one set"
     return None
 
 
 def common_ops(site: Site) -> list[Op]:
-    """The kernel's outermost operations that give the same in every program, in order."""
+    """The kernel's outermost operations that every program runs, and that give the same in all, in order."""
     constant = [] if is_ordered(site) else _unwritten_loads(site)
     known, found = set[Op]([site.module.kernel]), []
-    for op in site.module.kernel.body.ops:
+    for op in itertools.takewhile(lambda op: op.name != "label", site.module.kernel.body.ops):
         if (op.name.startswith(PURE) or op in constant) and all(value.owner in known for value in op.operands):
             known.add(op)
             found.append(op)

@@ -182,6 +182,20 @@ class Prover:
         less, more = (self._operand(op, operand) for operand in op.operands[:: 1 if relation[1] == "l" else -1])
         return (less, more + constant(relation[2] == "e")) if less and more else None
 
+    def clamp(self, op: Op) -> tuple[Polynomial, Polynomial] | None:
+        """A tile's `%`, `minimum` or `where` gives the first wherever the second is negative."""
+        if op.name == "arith.select":
+            whole, conditions = self.form(op.operands[1]), self.conditions(op.operands[0]) or []
+            return (whole, conditions[0]) if whole and len(conditions) == 1 else None
+        whole, end = (self.exact(op, operand) for operand in op.operands)
+        if whole is None or end is None:
+            return None
+        if op.name == "arith.remsi":
+            return (whole, whole - end) if self.bounds(whole, op.shape)[0] >= 0 else None
+        if any(isinstance(atom, Axis) for atom in end.atoms):
+            whole, end = end, whole
+        return whole, whole - end - constant(1)
+
     def _operand(self, op: Op, operand: Value) -> Polynomial | None:
         return self.form(operand) if "tensor<" in op.types and op.name != "tt.splat" else self.scalar(operand)
 
@@ -238,6 +252,8 @@ class Prover:
             low, high = self.bounds(whole, op.shape)
             if size and low >= 0 and high < self.bounds(size, op.shape)[0]:
                 return whole
+        if op.name in ("arith.select", "arith.minsi") and op.shape and (clamp := self.clamp(op)):
+            return clamp[0] if self.bounds(clamp[1], op.shape)[1] < 0 else None
         return None if "tensor<" in op.types else self._opaque(value)
 
     def _opaque(self, value: Value) -> Polynomial:
@@ -247,7 +263,7 @@ class Prover:
     def _scalar_bounds(self, value: Value) -> Bounds:
         if value not in self._bounds:
             bits = self.width(value)
-            whole = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if bits else ANY
+            whole = _whole(bits) if bits else ANY
             found = self._derived_bounds(value, bits) if bits else None
             self._bounds[value] = found if found and bits and fits(found, bits) else whole
         return self._bounds[value]
@@ -266,6 +282,9 @@ class Prover:
         if not isinstance(op, ForOp) and op.name not in _BOUNDED:
             return None
         ends = [self.bounds(self.scalar(each)) for each in (_range_of(op) if isinstance(op, ForOp) else op.operands)]
+        if op.name in ("arith.minsi", "arith.maxsi", "scf.for"):
+            # An operand that overflows is still some number of its type.
+            ends = [each if fits(each, bits) else _whole(bits) for each in ends]
         if not all(fits(each, bits) for each in ends):
             return None
         if not isinstance(op, ForOp):
@@ -318,8 +337,20 @@ def bounds_of(name: str, left: Bounds, right: Bounds) -> Bounds | None:
     return (left[0] // max(1, right[1]), left[1] // max(1, right[0])) if right[0] >= 0 else None
 
 
+def _whole(bits: int) -> Bounds:
+    return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+
+
 def fits(bounds: Bounds, bits: int) -> bool:
     return bool(-(2 ** (bits - 1)) <= bounds[0] and bounds[1] < 2 ** (bits - 1))
+
+
+def conjuncts(mask: Value) -> list[tuple[Value, dict[Atom, Atom]]]:
+    """The masks that this one is the `and` of, each with where its axes are in this one."""
+    if (op := mask.owner).name not in ("arith.andi", "tt.splat", *_MOVES):
+        return [(mask, {Axis(number): Axis(number) for number in range(len(op.shape))})]
+    moves, parts = moved_axes(op), (part for operand in op.operands for part in conjuncts(operand))
+    return [(part, {own: moves.get(axis, axis) for own, axis in axes.items()}) for part, axes in parts]
 
 
 def moved_axes(op: Op) -> Mapping[Atom, Atom]:

@@ -3,6 +3,8 @@
 w = load(W)                      ->    w = load(W)
 work(program_id(0), w)                 for program in range(program_id(0), programs, blocks):
                                            work(program, w)
+
+An early return becomes a branch in that loop.
 """
 
 import itertools
@@ -14,6 +16,7 @@ from lowtune.lowering.analysis.dataflow import DOTS, LOADS, ancestors, inner_loo
 from lowtune.lowering.analysis.programs import GRID_READS, PURE, common_ops, looping_hazard, may_load_ahead
 from lowtune.lowering.analysis.prover import Prover
 from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.ir.branches import nest_blocks, returns_early
 from lowtune.lowering.ir.builder import Builder
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import ForOp, Op, Value
@@ -62,8 +65,14 @@ class Persistent(Knob):
             raise KnobRefused(f"the grid has no more programs than {blocks.number} blocks")
 
         def loop_over_programs(module: Module) -> None:
+            has_branched = returns_early(module)
+            nest_blocks(module)
             loop = _looped(site, blocks)
-            _overlap_programs(site, loop, int(value))
+            if has_branched:
+                # Triton neither fuses a loop nor issues a load ahead from inside a branch.
+                loop.set_attribute("tt.num_stages", 1)
+            else:
+                _overlap_programs(site, loop, int(value))
 
         pipeline.plan = pipeline.plan._replace(blocks=blocks)
         pipeline.add(self.phase, loop_over_programs)

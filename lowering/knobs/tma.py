@@ -1,13 +1,22 @@
 """Moves tiles through tensor descriptors, which the launch plan adds to the arguments.
 
 tt.load(A + rows * pitch + columns, mask=(rows < m) & (columns < n))    ->    tt.descriptor_load(%a[row, column])
+
+Where the base or the number of rows is loaded, the box floats. Its descriptor has as many rows as the tile, and two
+more axes with strides of 2^34 and 16 bytes, which reach any address. To move only `n` rows, the kernel starts that many
+before the descriptor's last, and moves the address back to match. So the hardware touches just what the mask did.
+Addresses wrap at 64 bits, as in Triton's own `ragged_tma`.
+
+tt.load(A + base + rows * pitch + columns, mask=rows < n)    ->    skip = len(rows) - clamp(n, 0, len(rows))
+                                                                   at = bytes(base - skip * pitch)
+                                                                   tt.descriptor_load(%a[at >> 34, at >> 4, skip, 0])
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from lowtune.lowering.analysis.accesses import Access, arguments_of, find_accesses
-from lowtune.lowering.analysis.boxes import Box, box_of
+from lowtune.lowering.analysis.boxes import SPAN_BITS, Box, box_of
 from lowtune.lowering.analysis.hazards import descriptor_hazard
 from lowtune.lowering.analysis.polynomials import Atom, Polynomial, constant
 from lowtune.lowering.analysis.prover import Prover
@@ -17,7 +26,7 @@ from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import Op, Value
 from lowtune.lowering.ir.types import TensorType, bit_width
 from lowtune.lowering.knob import Choice, KnobValue, ScopedKnob
-from lowtune.lowering.launch_plan import LARGEST_GRID, ArgumentPath, Descriptor, Descriptors, Sum
+from lowtune.lowering.launch_plan import ALIGNMENT, LARGEST_GRID, ArgumentPath, Descriptor, Descriptors, Sum
 from lowtune.lowering.pipeline import Pipeline
 from lowtune.lowering.site import Site
 from lowtune.lowering.targets import Target
@@ -65,14 +74,15 @@ class Tma(ScopedKnob):
         for access in _tiles(site):
             if choice.of(access.arguments) == "on" and isinstance(box := _box_or_reason(access, site, prover), Box):
                 sides = tuple(replace(side, start=Polynomial()) for side in box.sides)
-                sharing.setdefault(replace(box, sides=sides, is_transposed=False), {})[access.op] = box
+                array = replace(box, sides=sides, is_transposed=False, shift=None, ends=())
+                sharing.setdefault(array, {})[access.op] = box
         groups = list(sharing.values())[:MOST_DESCRIPTORS]
 
         def describe(module: Module) -> None:
             for group in groups:
                 descriptor = _add_argument(module, next(iter(group.values())))
                 for op, box in group.items():
-                    _through_descriptor(Builder(module, op), op, box, descriptor, prover)
+                    _through_descriptor(module, op, box, descriptor, prover)
 
         if groups:
             descriptors = _for_launcher([[*group.values()] for group in groups], site, prover)
@@ -110,8 +120,28 @@ def _add_argument(module: Module, box: Box) -> Value:
     return descriptor
 
 
-def _through_descriptor(build: Builder, op: Op, box: Box, descriptor: Value, prover: Prover) -> None:
-    starts, block = [prover.built(side.start, build) for side in box.sides], _block(box)
+def _starts(module: Module, op: Op, box: Box, prover: Prover) -> list[Value]:
+    build, wide = Builder(module, op), Builder(module, op, 64)
+    if box.shift is None:
+        return [prover.built(side.start, build) for side in box.sides]
+    *_, rows, columns = box.sides
+    count = length = build.constant(rows.length)
+    for end in box.ends:
+        own = Builder(module, op, end.bits)
+        first, limit = prover.built(end.index, own), prover.built(end.limit, own)
+        # Without a sign, the difference cannot overflow.
+        room = own.arith("minui", own.arith("subi", own.arith("maxsi", limit, first), first), rows.length)
+        count = build.arith("minsi", count, build.resized(room, end.bits))
+    skip = build.arith("subi", length, count)
+    back = wide.arith("muli", wide.resized(skip, 32), prover.built(rows.stride, wide))
+    shift = wide.arith("subi", prover.built(box.shift, wide), back)
+    low_bits = (ALIGNMENT * 8 // bit_width(box.element)).bit_length() - 1
+    spans = (build.resized(wide.arith("shrui", shift, bits), 64) for bits in (low_bits + SPAN_BITS, low_bits))
+    return [*(build.arith("andi", each, 2**SPAN_BITS - 1) for each in spans), skip, prover.built(columns.start, build)]
+
+
+def _through_descriptor(module: Module, op: Op, box: Box, descriptor: Value, prover: Prover) -> None:
+    build, starts, block = Builder(module, op), _starts(module, op, box, prover), _block(box)
     flat, kind = replace(block, shape=block.shape[-2:]), descriptor_type(block)
     # Triton folds the reshape and the transposition away where they change nothing.
     order, tile = ((1, 0), replace(flat, shape=flat.shape[::-1])) if box.is_transposed else ((0, 1), flat)

@@ -80,13 +80,10 @@ def copy_tile(X, Y, Ends, n, pitch, FAULT: tl.constexpr):
         source += tl.program_id(0)
     if FAULT == "halo":
         source, mask = source - pitch, (row >= 1) & inside
-    if FAULT == "before":
-        source -= tl.program_id(0) * 64 * pitch
-        mask = row - tl.program_id(0) * 64 < n
     if FAULT == "triangle":
         mask = column <= row
     if FAULT == "loaded":
-        mask = row < tl.load(Ends)
+        mask = column < tl.load(Ends)
     x = tl.load(source, mask, 1.0 if FAULT == "ones" else 0.0, volatile=FAULT == "v")
     for _ in range(n if FAULT == "loop" else 1):
         tl.store(Y + at, x, inside)
@@ -107,9 +104,8 @@ def copy_launch(fault="", n=48, pitch=64, skip=0, in_place=False):
         ({"fault": "gaps"}, "tma.X", "neighbouring elements"),
         ({"fault": "shifted"}, "tma.X", "aligned"),
         ({"fault": "halo"}, "tma.X", "mask"),
-        ({"fault": "before"}, "tma.X", "coordinates"),
         ({"fault": "triangle"}, "tma.X", "mask"),
-        ({"fault": "loaded"}, "tma.X", "coordinates"),
+        ({"fault": "loaded"}, "tma.X", "contiguous axis"),
         ({"fault": "ones"}, "tma.X", "zeros"),
         ({"fault": "v"}, "tma.X", "the author chose"),
         ({"fault": "loop"}, "tma.Y", "in a loop"),
@@ -135,8 +131,13 @@ def copy_described(Source, Y, Z, n):
 def test_the_shape_of_an_authors_descriptor_is_no_size():
     x, y, z = (torch.zeros(48, 64) for _ in range(3))
     launch = launch_of(copy_described, (2,), TensorDescriptor.from_tensor(x, [32, 64]), y, z, 48)
-    assert "tma.Y" in surveyed(launch).refusals
-    assert moved(compiled(launch, "sm90", tma="on")) == [1, 1]
+    binary = compiled(launch, "sm90", tma="on")
+    # So Y's box floats, and the kernel ends its rows.
+    assert moved(binary) == [1, 2] and [len(each["block_size"]) for each in binary.metadata.tensordesc_meta] == [
+        2,
+        4,
+        2,
+    ]
 
 
 def test_scopes_and_targets():

@@ -8,7 +8,7 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from lowtune.launch.call import Launch
-from support import kernels
+from support import kernels, serving
 from support.kernels import launch_of
 
 CASES = {}
@@ -261,6 +261,31 @@ def attention(size):
     q, k, v, out = *halves(3, size(320), 64), blank(size(320), 64, dtype=torch.float16)
     expected = torch.nn.functional.scaled_dot_product_attention(*(x.double()[None] for x in (q, k, v)), is_causal=True)
     return Case(launch_of(attend, (5,), q, k, v, out, len(q)), out, expected[0], 1e-2)
+
+
+@case
+def routed_matmul(size):
+    m, n, k = size(320), size(192), size(160)
+    x, weights, y = halves(m, k), halves(4, n, k), torch.ones(m, n, dtype=torch.float16)
+    # The weights are a view, so expert -1 is there too.
+    experts, rows = torch.tensor([2, 99, -1, 100, 0], dtype=torch.int32), x.double().split(64)
+    products = [each @ weights[expert].double().T for each, expert in zip(rows, (3, 0, 0, 0, 1), strict=True)]
+    expected = torch.cat([products[0], products[1] * 0, products[2], products[3] * 0 + 1, products[4]])
+    launch = launch_of(serving.routed_product, (5, 3), x, weights[1:], experts, y, m, n, k, n * k, "where", 64)
+    return Case(launch, y, expected, 2e-3)
+
+
+@case
+def sequences(size):
+    spans = [(0, 5), (7, 7), (9, size(128)), (140, 130), (150, 182)]
+    x, y = blank(200, size(64), dtype=torch.float16), torch.zeros(200, size(64))
+    expected = y.double()
+    for start, end in spans:
+        x[start:end] = halves(*x[start:end].shape)
+        own = x[start:end].double()
+        expected[start:end][:32] = own[:32] @ own.T @ own / 16
+    launch = launch_of(serving.mix_sequences, (5,), x, torch.tensor(spans, dtype=torch.int32), y, size(64), "relative")
+    return Case(launch, y, expected, 2e-2)
 
 
 @triton.jit
