@@ -35,6 +35,9 @@ class Phase(enum.IntEnum):
     WARPS = enum.auto()
     MATMULS = enum.auto()
     LOOP_FUSION = enum.auto()
+    # Just before and just after Hopper's pass for specialised warps.
+    WARP_TASKS = enum.auto()
+    PARTITIONS = enum.auto()
     BUFFERS = enum.auto()
     EPILOGUES = enum.auto()
     # After its last pass, when layouts and pipelines are settled.

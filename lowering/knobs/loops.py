@@ -16,6 +16,8 @@ from lowtune.lowering.ir.builder import Builder
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import ForOp
 from lowtune.lowering.knob import AUTO, Choice, KnobValue, ScopedKnob
+from lowtune.lowering.knobs.hopper_warps import PREPARED, is_matrix, obstacle, specialise
+from lowtune.lowering.knobs.tma import describable
 from lowtune.lowering.pipeline import Phase, Pipeline
 from lowtune.lowering.site import Site
 from lowtune.lowering.targets import Target
@@ -114,33 +116,51 @@ class LoopUnroll(LoopKnob):
 
 
 class WarpSpecialize(LoopKnob):
-    """Whether some warps only load, while others only compute."""
+    """Whether some warps only load, while others only compute.
+
+    A kernel that is written with pointers needs `tma=on` too. On Hopper it needs `num_warps=4`, and takes the whole
+    kernel: 4 warps load, and 8 compute if the dots have 128 rows or more, or else 4.
+    """
 
     name = "warp_specialize"
     phase = Phase.LOOPS
     moves_elements = True
     accepted = ("on", "off")
+    joint_moves = tuple(
+        {"warp_specialize": "on", "tma": "on", "num_warps": 4, "num_stages": stages, **others}
+        for stages, others in (
+            (3, {"persistent": 1, "program_order": "grouped"}),
+            (2, {"program_order": "grouped_reversed"}),
+            (4, {"program_order": "grouped_reversed"}),
+            # With one computing group, two programs then fit on an SM.
+            (3, {"maxnreg": 128}),
+        )
+    )
 
     def lacking(self, target: Target) -> str | None:
         return None if target.arch in ("sm90", "sm100") else "Triton specialises warps only on sm90 and sm100"
 
     def scopes(self, site: Site) -> Sequence[str]:
+        def feeds_a_dot(loop: ForOp) -> bool:
+            loads = loop.find("tt.load") if site.target.arch == "sm90" else []
+            tiles = [op for op in loads if is_matrix(op)]
+            if loop.find("tt.dot") and tiles:
+                return {*tiles} <= {*describable(site)}
+            return bool(loop.find("tt.dot") and loop.find("tt.descriptor_load"))
+
+        numbered = numbered_loops(site.module).items()
         loops = {
             number: loop
-            for number, loop in numbered_loops(site.module).items()
-            if loop.is_warp_specialized or {"tt.descriptor_load", "tt.dot"} <= {op.name for op in loop.walk()}
+            for number, loop in numbered
+            if loop.is_warp_specialized or any(map(feeds_a_dot, innermost_loops(loop) or [loop]))
         }
         if not loops:
-            raise KnobRefused("no loop feeds a dot from tensor descriptors")
+            raise KnobRefused("no loop feeds a dot from tensor descriptors, or from tiles that `tma` can all move")
         return [number for number, loop in loops.items() if not any(loop.is_inside(outer) for outer in loops.values())]
 
     def values_for(self, loop: ForOp, site: Site) -> Sequence[KnobValue]:
         if _is_specialized(loop):
             return ("off",)
-        if site.target.arch == "sm90" and "!tt.tensordesc" in site.module.kernel.text:
-            raise KnobRefused("on Hopper, Triton can split only descriptors that the kernel itself makes")
-        if site.target.arch == "sm90" and site.options["num_warps"] != 4:
-            raise KnobRefused("on Hopper, Triton specialises only a kernel of 4 warps")
         if site.options["num_ctas"] > 1:
             raise KnobRefused("Triton does not specialise the warps of a cluster")
         if programs_wait(site):
@@ -149,10 +169,18 @@ class WarpSpecialize(LoopKnob):
         for write in (access for access in accesses if access.writes):
             if any(access.reads and may_overlap(site, access, write) for access in accesses):
                 raise KnobRefused(f"the loading warps would run ahead of writes to {write.label}")
+        if site.target.arch == "sm90" and (reason := obstacle(site)):
+            raise KnobRefused(reason)
         return ("on",)
 
     def steer_each(self, choice: Choice, site: Site, pipeline: Pipeline) -> None:
         super().steer_each(choice, site, pipeline)
+        loops = numbered_loops(site.module)
+        added = [loops[n] for n in self.safe_scopes(site) if choice.of([n]) == "on" and not _is_specialized(loops[n])]
+        if not all(loop.find("tt.descriptor_load") for loop in added):
+            raise KnobRefused("the loop loads through pointers, so it needs tma=on")
+        if added and site.target.arch == "sm90":
+            specialise(site, pipeline)
         pipeline.add(Phase.BARRIERS, _drop_idle_barriers)
 
     def mark(self, loop: ForOp, value: KnobValue, site: Site) -> None:
@@ -163,6 +191,7 @@ class WarpSpecialize(LoopKnob):
             raise KnobRefused("warp_specialize does not apply to an unrolled loop")
         elif not _is_specialized(loop):
             loop.set_attribute("tt.warp_specialize", True)
+            loop.set_attribute(PREPARED, site.target.arch == "sm90")
 
 
 def _is_specialized(loop: ForOp) -> bool:

@@ -22,6 +22,7 @@ from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import ForOp, Op, Value
 from lowtune.lowering.ir.types import bit_width, pointee
 from lowtune.lowering.knob import Knob, KnobValue
+from lowtune.lowering.knobs.hopper_warps import PREPARED
 from lowtune.lowering.launch_plan import MOST_PROGRAMS, Blocks
 from lowtune.lowering.pipeline import Phase, Pipeline
 from lowtune.lowering.site import Site
@@ -53,7 +54,7 @@ class Persistent(Knob):
             raise KnobRefused(f"it needs more programs than the GPU's {site.target.units} units, and under 2^30")
         if hazard := looping_hazard(site):
             raise KnobRefused(hazard)
-        if any(loop.is_warp_specialized for loop in site.module.root.loops):
+        if any(loop.is_warp_specialized and not loop.has(PREPARED) for loop in site.module.root.loops):
             raise KnobRefused("its warps are specialised")
         likeliest = (1, 2, 4) if site.module.find(*DOTS) else (4, 8, 2, 16)
         return [count for count in likeliest if count * site.target.units < programs] or [1]

@@ -90,6 +90,16 @@ class Tma(ScopedKnob):
             pipeline.add(self.phase, describe)
 
 
+def describable(site: Site) -> list[Op]:
+    """The accesses that `tma=on` would move."""
+
+    def analyse() -> list[Op]:
+        prover = Prover(site, is_guarded=True)
+        return [each.op for each in _tiles(site) if isinstance(_box_or_reason(each, site, prover), Box)]
+
+    return site.module.cached(describable, analyse)
+
+
 def _tiles(site: Site) -> list[Access]:
     plain = (access for access in find_accesses(site) if access.is_tiled and access.kind != "atomic")
     return [access for access in plain if len(access.op.tiles[0].shape) == 2]

@@ -27,9 +27,14 @@ _AFTER = {
     Phase.VECTORS: "coalesce",
     Phase.WARPS: "coalesce",
     Phase.MATMULS: "accelerate_matmul",
+    Phase.PARTITIONS: "hopper_warpspec",
     Phase.EPILOGUES: "remove_layout_conversions",
 }
-_BEFORE = {Phase.LOOP_FUSION: "fuse_nested_loops", Phase.BUFFERS: "convert_to_buffer_ops"}
+_BEFORE = {
+    Phase.LOOP_FUSION: "fuse_nested_loops",
+    Phase.WARP_TASKS: "hopper_warpspec",
+    Phase.BUFFERS: "convert_to_buffer_ops",
+}
 # After an edit in these, their pass runs once more to tidy up.
 _RERUN = (Phase.EPILOGUES,)
 

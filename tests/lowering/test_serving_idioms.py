@@ -15,20 +15,13 @@ from lowtune.launch.call import Variant
 from lowtune.launch.gpu import current_gpu
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.knobs import KNOBS
-from lowtune.lowering.lower import lower
-from lowtune.lowering.targets import TARGETS
-from lowtune.lowering.triton_compat.compiling import specialize
 from support.compiling import ARCHES, compiled, explained, resolved, surveyed
 from support.executing import executed
 from support.kernels import launch_of
-from support.serving import mix_sequences, routed_product
+from support.serving import mix_sequences, on_two_units, routed_product, small_integers
 
 ANY_PRODUCT = {"varying": "grid,m,n,k,expert_pitch"}
 HUGE = 2**31 - 1
-
-
-def small_integers(*shape):
-    return torch.randint(-2, 3, shape).half()
 
 
 def routed(clamp="where", m=150, n=80, k=48, experts=(1, 99, -2, 100, 0), tile=32):
@@ -44,11 +37,6 @@ def sequences(spans, form="relative", width=48, kind=torch.int32):
         own = x[max(0, 16 + start) : max(0, 16 + end)]
         own[:] = small_integers(*own.shape)
     return launch_of(mix_sequences, (len(spans),), x[16:], torch.tensor(spans, dtype=kind), y[16:], width, form)
-
-
-def on_two_units(launch, arch="sm90", **settings):
-    call, target = resolved(launch, settings), replace(TARGETS[arch], units=2)
-    return lower(specialize(call.kernel, target, (), call.keywords), target, call.knobs, call.facts)
 
 
 def assert_same(binary, launch, arch="sm90"):

@@ -1,7 +1,24 @@
 """Kernels in the idioms of model servers: early returns, clamped indices, and loaded bases and lengths."""
 
+from dataclasses import replace
+
+import torch
 import triton
 import triton.language as tl
+
+from lowtune.lowering.lower import lower
+from lowtune.lowering.targets import TARGETS
+from lowtune.lowering.triton_compat.compiling import specialize
+from support.compiling import resolved
+
+
+def small_integers(*shape):
+    return torch.randint(-2, 3, shape).half()
+
+
+def on_two_units(launch, arch="sm90", **settings):
+    call, target = resolved(launch, settings), replace(TARGETS[arch], units=2)
+    return lower(specialize(call.kernel, target, (), call.keywords), target, call.knobs, call.facts)
 
 
 @triton.jit
