@@ -7,7 +7,7 @@ store(acc)                                            store(own half of acc)
 
 The pass takes the whole kernel. Left to choose for itself, it has these faults in Triton 3.6 and 3.9:
 - It does nothing with other than 4 warps, with one stage, or with an `else`.
-- It aborts on a `tl.assume`, which belongs to no group of warps.
+- It aborts on a `tl.assume`, on a scan, and on a dot before the loop.
 - It aborts if it gives the producer a load through pointers, or a tile that dots at two depths read.
 - It aborts on a loop after a loop, so a short one is unrolled first. Example: the diagonal of causal attention.
 - It aborts if it halves a row's reduction that does not follow from the first dot.
@@ -53,7 +53,7 @@ _DESCRIBED = ("tt.descriptor_load", "tt.descriptor_store")
 _STORES = ("tt.store", "tt.descriptor_store")
 _OBSTACLES = (
     *("scf.if", "scf.while", "tt.call", "tt.print", "tt.assert", "tt.dot_scaled"),
-    *("tt.descriptor_gather", "tt.descriptor_scatter"),
+    *("tt.descriptor_gather", "tt.descriptor_scatter", "tt.scan", "tt.map_elementwise"),
 )
 _INDIRECT = "each tile that the loop loads must go from a descriptor straight to one dot"
 # The pass halves these rightly.
@@ -147,7 +147,8 @@ def _assign_tasks(module: Module, maxnreg: int | None) -> list[_Work]:
         raise KnobRefused(f"warp_specialize needs dots that warp groups run, with at least {GROUP_ROWS} rows")
     if len(innermost_loops(module.kernel)) != 1 or len(loops) > 2 or module.find("scf.if"):
         raise KnobRefused("warp_specialize needs just one loop of several iterations, in at most one other")
-    inner = loops[-1]
+    if not dots[0].is_inside(inner := loops[-1]):
+        raise KnobRefused("warp_specialize needs the kernel's first dot to be in its loop")
     accesses = module.find(*_DESCRIBED)
     produced = [op for op in accesses if op.name == "tt.descriptor_load" and _feeds_one_dot(module, op)]
     tiles = [op for op in inner.find("tt.load", "tt.descriptor_load") if is_matrix(op)]
@@ -210,19 +211,25 @@ def _store_as_matrix(store: Op) -> None:
 
 def _can_halve(module: Module) -> bool:
     """Whether two consumers can each take half of the rows."""
+    dots = module.find(_DOT)
     ops = [op for op in module.kernel.walk() if "unrealized" not in op.name and "reinterpret" not in op.name]
     if not all(op.name.startswith(_HALVED) and all(len(tile.shape) <= 2 for tile in op.tiles) for op in ops):
         return False
-    is_across = all(op.axis == 1 for op in module.find("tt.reduce"))
+    # A dot's rows must stay rows: never summed up, turned into columns, or multiplied from the left.
+    columns = [op.operands[0] for op in module.find("tt.expand_dims") if op.axis == 0]
+    columns += [op.operands[-1] for op in module.find("ttg.memdesc_trans")]
+    is_turned = any(each.owner.name == _DOT for each in ancestors([*columns, *(op.operands[1] for op in dots)]))
+    is_across = not is_turned and all(op.axis == 1 and len(op.operands) == 1 for op in module.find("tt.reduce"))
     is_flat = all(len(op.operands) == 4 - len(op.results) and len(op.shape) == 2 for op in module.find(*_DESCRIBED))
-    return is_across and is_flat and all(dot.shape[0] >= 2 * GROUP_ROWS for dot in module.find(_DOT))
+    return is_across and is_flat and all(dot.shape[0] >= 2 * GROUP_ROWS for dot in dots)
 
 
 def _tie_dots(module: Module, loop: ForOp) -> bool:
     """Has each dot after the loop seem to follow from it, until the pass is over. False if one cannot."""
-    dots = module.find(_DOT)
-    apart = (dot for dot in dots if not dot.is_inside(loop) and not ancestors(dot.operands) & {*loop.results})
-    return dots[0].is_inside(loop) and all(tie(module, dot, loop) for dot in apart)
+    apart = (
+        dot for dot in module.find(_DOT) if not dot.is_inside(loop) and not ancestors(dot.operands) & {*loop.results}
+    )
+    return all(tie(module, dot, loop) for dot in apart)
 
 
 def _check_partitions(module: Module, expected: list[_Work]) -> None:

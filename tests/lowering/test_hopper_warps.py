@@ -53,6 +53,10 @@ def tiled(A, B, C, Extra, m, n, k, ROWS: tl.constexpr, FORM: tl.constexpr):
         tl.store(C + row[:, None] * n + column, 0.0, (row < m)[:, None] & (column < n))
     if FORM == "sums columns":
         total -= tl.sum(total, 0)[None, :]
+    if FORM == "scans":
+        total = tl.cumsum(total, 1)
+    if FORM == "ranks":
+        total += tl.argmax(total, 1)[:, None]
     if FORM == "branches" and tl.load(Extra) > 9:
         total += tl.load(Extra + column)
     tl.store(C + row[:, None] * n + column, total, (row < m)[:, None] & (column < n))
@@ -145,6 +149,7 @@ def test_one_binary_serves_other_sizes(settings):
         ("ragged", 128, {"persistent": 1}, 2),
         ("plain", 64, {"persistent": 1}, 1),
         ("sums columns", 128, {}, 1),
+        ("ranks", 128, {}, 1),
     ],
 )
 def test_forms_of_products(form, rows, settings, consumers):
@@ -183,6 +188,7 @@ def test_kernels_that_are_refused(form, reason):
         (product(k=32), {"specialize": "on"}, "one loop"),
         (product("two loops"), {}, "one loop"),
         (product("doubled"), {}, "straight to one dot"),
+        (product("scans"), {}, "tt.scan"),
         (product("clears"), {}, "elsewhere too"),
         (attention(32), {}, "one loop"),
     ],
