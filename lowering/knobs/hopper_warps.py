@@ -8,7 +8,7 @@ store(acc)                                            store(own half of acc)
 The pass takes the whole kernel. Left to choose for itself, it has these faults in Triton 3.6 and 3.9:
 - It does nothing with other than 4 warps, with one stage, or with an `else`.
 - It aborts on a `tl.assume`, on a scan, and on a dot before the loop.
-- It aborts if it gives the producer a load through pointers, or a tile that dots at two depths read.
+- It aborts if it gives the producer a load through pointers.
 - It aborts on a loop after a loop, so a short one is unrolled first. Example: the diagonal of causal attention.
 - It aborts if it halves a row's reduction that does not follow from the first dot.
 - Where it cannot halve the rows, both consumers do all the work.

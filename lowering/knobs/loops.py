@@ -22,6 +22,8 @@ from lowtune.lowering.pipeline import Phase, Pipeline
 from lowtune.lowering.site import Site
 from lowtune.lowering.targets import Target
 
+_SPECIALIZED: dict[str, KnobValue] = {"warp_specialize": "on", "tma": "on", "num_warps": 4}
+
 
 class LoopKnob(ScopedKnob):
     """Sets an attribute on loops of the TTIR, as an author can with `tl.range`."""
@@ -126,15 +128,12 @@ class WarpSpecialize(LoopKnob):
     phase = Phase.LOOPS
     moves_elements = True
     accepted = ("on", "off")
-    joint_moves = tuple(
-        {"warp_specialize": "on", "tma": "on", "num_warps": 4, "num_stages": stages, **others}
-        for stages, others in (
-            (3, {"persistent": 1, "program_order": "grouped"}),
-            (2, {"program_order": "grouped_reversed"}),
-            (4, {"program_order": "grouped_reversed"}),
-            # With one computing group, two programs then fit on an SM.
-            (3, {"maxnreg": 128}),
-        )
+    joint_moves = (
+        _SPECIALIZED | {"num_stages": 3, "persistent": 1, "program_order": "grouped"},
+        _SPECIALIZED | {"num_stages": 2, "program_order": "grouped_reversed"},
+        _SPECIALIZED | {"num_stages": 4, "program_order": "grouped_reversed"},
+        # With one computing group, two programs then fit on an SM.
+        _SPECIALIZED | {"num_stages": 3, "maxnreg": 128},
     )
 
     def lacking(self, target: Target) -> str | None:

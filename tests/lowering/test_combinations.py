@@ -50,7 +50,10 @@ def test_specialised_warps_agree_with_float64():
         pytest.skip(reason)
     settings = [{"warp_specialize": "on", "num_stages": stages} for stages in (2, 4, 5, 6)]
     combinations = [
-        Combination("own_descriptors", shape, current_gpu().arch, each) for each in settings for shape in SHAPES
+        Combination(case, shape, current_gpu().arch, each)
+        for case in ("own_descriptors", "descriptors")
+        for each in settings
+        for shape in SHAPES
     ]
     results = outcomes(run_it, combinations, workers=4, seconds=60)
     assert [(each, outcome) for each, outcome in results if kind(outcome) != "ok" or outcome > 1] == []

@@ -20,6 +20,7 @@ from support.executing import executed
 from support.kernels import launch_of
 from support.partitioned import executed_by_groups
 from support.serving import on_two_units, small_integers
+from support.zoo import make_case
 
 ON = {"warp_specialize": "on", "tma": "on", "num_warps": 4, "num_stages": 2}
 ANY_PRODUCT, ANY_LENGTH = {"varying": "grid,m,n,k"}, {"varying": "grid,length"}
@@ -167,6 +168,18 @@ def test_causal_attention_with_a_loop_for_its_diagonal(keys, settings):
     expected = attended(launch)
     results = torch.from_numpy(executed_by_groups(binary, launch)).view(torch.float32)[-expected.numel() :]
     torch.testing.assert_close(results.view_as(expected).double(), expected, rtol=0, atol=3e-3)
+
+
+def test_the_loop_over_programs_may_be_the_only_one():
+    binary = on_two_units(launch := product(k=32), **ON, persistent=1, specialize="on")
+    assert_specialised(binary, 2)
+    assert_same(binary, launch)
+
+
+def test_an_authors_descriptors_from_the_host_are_halved_too():
+    binary = compiled(make_case("descriptors").launch, "sm90", warp_specialize="on")
+    assert_specialised(binary, 2)
+    assert [each["block_size"][0] for each in binary.metadata.tensordesc_meta] == [64, 128, 64]
 
 
 @pytest.mark.parametrize(

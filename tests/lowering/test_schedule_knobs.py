@@ -78,7 +78,7 @@ def test_no_barrier_is_left_valid_in_memory_that_a_tile_reuses():
 
 
 def test_warp_specialize_gives_its_reasons():
-    assert "kernel itself makes" in surveyed(launch("descriptors")).refusals["warp_specialize"]
+    assert "no loop feeds a dot" in surveyed(launch("packed_matmul")).refusals["warp_specialize"]
     assert "sm90" in surveyed(launch("own_descriptors"), "gfx942").refusals["warp_specialize"]
 
 
