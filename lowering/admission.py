@@ -9,7 +9,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lowtune.lowering.analysis.assumptions import hinted_widths
@@ -25,6 +25,7 @@ from lowtune.lowering.knobs import KNOBS, OPTIONS
 from lowtune.lowering.lower import lower, site_of
 from lowtune.lowering.resources import find_resources
 from lowtune.lowering.site import Site
+from lowtune.lowering.tiling.proof import with_constexprs
 from lowtune.lowering.triton_compat.compiling import stock_ttir, with_options
 
 # The values that one of the author's configs gives to those of Triton's options that are knobs.
@@ -97,16 +98,25 @@ def risks_of(compiled: Any, site: Site) -> Risks:
     return Risks(pipelines, dict(loads), widths, precision_losses(ttgir), resident, stages)
 
 
-def refusal(compiled: Any, site: Site, knobs: Mapping[str, KnobValue], authors: Sequence[Options]) -> str | None:
+def refusal(
+    compiled: Any,
+    site: Site,
+    knobs: Mapping[str, KnobValue],
+    authors: Sequence[Options],
+    tiles: Mapping[str, int] | None = None,
+) -> str | None:
     """Why the binary must not stand in for any of `authors`, the configs that have its constexprs.
 
     `site` is the binary's own. A config is compiled only if the binary has a risk that the config may share.
+    `tiles` has the configs' own values for the constexprs that differ, and are proved not to matter.
     """
     rest = {name: value for name, value in site.options.items() if name not in OPTIONS}
-    kernels = [with_options(site.kernel, {**rest, **options}, site.target) for options in authors]
+    written = with_constexprs(site.kernel, tiles or {})
+    facts = replace(site.facts, grid=None) if tiles else site.facts
+    kernels = [with_options(written, {**rest, **options}, site.target) for options in authors]
     own, theirs = with_options(site.kernel, site.options, site.target).options, [k.options for k in kernels]
     is_steered = any(value != AUTO for value in knobs.values())
-    if not kernels or (own in theirs and not is_steered):
+    if not kernels or (own in theirs and not (is_steered or tiles)):
         return None
     if all(each["num_warps"] != own["num_warps"] for each in theirs) and site.source.reads_num_warps:
         return "the kernel reads its number of warps, so another number is another program"
@@ -121,7 +131,7 @@ def refusal(compiled: Any, site: Site, knobs: Mapping[str, KnobValue], authors: 
     reasons = []
     for kernel in kernels:
         try:
-            stock = lower(kernel, site.target, {}, site.facts)
+            stock = lower(kernel, site.target, {}, facts)
         except OSError:
             # A full disk says nothing about the config.
             raise
@@ -129,7 +139,7 @@ def refusal(compiled: Any, site: Site, knobs: Mapping[str, KnobValue], authors: 
             # Triton's failures share no base class, and its autotuner passes over such a config too.
             continue
         has_moved = hazard and _thread_map(ttgir) != _thread_map(Module(stock.asm["ttgir"]))
-        reason = risks.beyond(risks_of(stock, site_of(stock, kernel, site.target, site.facts)))
+        reason = risks.beyond(risks_of(stock, site_of(stock, kernel, site.target, facts)))
         if not (has_moved or reason):
             return None
         reasons.append(reason or f"it moves elements between threads, and {hazard}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -16,6 +17,9 @@ ANY_LOCATION = re.compile(rf' loc\((?:{STRING}|[^()"]|\((?:{STRING}|[^()"]|\([^(
 SLOT = "\0"
 _LOCATION = re.compile(r" loc\((?:#loc\d*|unknown)\)$")
 _POLICY = re.compile(r"cachePolicy = #[^>]*>|cacheModifier = \w+( evictionPolicy = \w+)?|evictionPolicy = \w+")
+# In f16, bf16, f32 and f64. MLIR prints these by their bits.
+_INFINITIES = dict.fromkeys(("0x7C00f16", "0x7F80bf16", "0x7F800000f32", "0x7FF0000000000000f64"), math.inf)
+_INFINITIES |= {f"0xF{bits[3:]}": -math.inf for bits in _INFINITIES}
 
 
 class CachePolicy(NamedTuple):
@@ -180,6 +184,14 @@ class Op:
         """Of a constant integer or boolean, or a tile that is filled with one."""
         found = re.match(r"arith\.constant (?:\{.*?\} )?(?:dense<)?(-?\d+|true|false)(?:>| |$)", self.template)
         return int(found[1].replace("true", "1").replace("false", "0")) if found else None
+
+    @property
+    def real(self) -> float | None:
+        """Like `literal`, and of a float too. None for NaN."""
+        found = re.match(r"arith\.constant (?:dense<)?([\w.+-]+)>? : (?:tensor<[\dx]+)?(b?f\d\w*)", self.template)
+        if found is None:
+            return self.literal
+        return _INFINITIES.get(found[1] + found[2]) if found[1].startswith("0x") else float(found[1])
 
     @property
     def predicate(self) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from lowtune.lowering.ir.ops import SLOT, ForOp, FuncOp, IfOp, Op, Value
+from lowtune.lowering.ir.ops import ANY_LOCATION, SLOT, ForOp, FuncOp, IfOp, Op, Value
 from lowtune.lowering.ir.types import TensorType, pointee, tensor_types
 
 _ELEMENT = r"!tt\.ptr<[^>]*>|\b(?:i\d+|b?f\d\w*)\b"
@@ -86,6 +86,23 @@ def drop_hints(op: Op) -> None:
     """What the author promised about its result's alignment and runs."""
     if _HINT.search(op.template):
         op.rewrite(_tidied(_HINT.sub("", op.template)))
+
+
+def hints_of(op: Op) -> list[tuple[Value, str, list[int]]]:
+    """What the author promised: about which value, of which kind, and the number for each axis."""
+    text = op.template + "".join(region.closer for region in op.regions[-1:])
+    found = re.findall(r"tt\.(divisibility|contiguity|constancy)(?:_arg(\d+))? = (?:dense<\[?)?(\d+(?:, \d+)*)", text)
+    return [
+        (value, kind, [*map(int, numbers.split(","))])
+        for kind, argument, numbers in found
+        for value in ([op.regions[0].arguments[int(argument)]] if argument else op.results)
+    ]
+
+
+def without_lengths(op: Op, closer: bool = False) -> str:
+    """Its first line, or its last, with no names, hints or location, and with each tile's type as its elements'."""
+    text = ANY_LOCATION.sub("", op.regions[-1].closer if closer else op.template)
+    return _TYPE.sub(lambda found: _types(found[0])[0].element, _tidied(_HINT.sub("", text)))
 
 
 def mask_of(access: Op) -> Value | None:
