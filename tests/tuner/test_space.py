@@ -50,14 +50,23 @@ def home(tmp_path_factory):
     return folder
 
 
-def test_only_the_authors_values_are_searched_and_the_rest_can_be_named(home):
+def test_the_authors_values_and_proved_ones_are_searched_and_the_rest_can_be_named(home):
     launches = lowtune_json("knobs", "saved", cwd=home)
     offers = [
         {each["name"]: each["values"] for each in launch["knobs"] if each["name"].isupper()} for launch in launches
     ]
-    rows, steps = {"ROWS": [8, 32]}, {"STEP": [32, 64]}
-    assert offers == [rows, steps, rows, {"POWER": [2, 4]}, steps, rows]
-    assert "--space STEP=32,64,128" in {each["name"]: each["reason"] for each in launches[0]["fixed"]}["STEP"]
+    rows, steps = {"ROWS": [8, 32, 16, 64, 4]}, {"STEP": [64, 128, 32, 256, 16]}
+    assert offers == [
+        rows | steps,
+        {"STEP": [32, 64, 128, 16]},
+        {"ROWS": [8, 32], "STEP": [*steps["STEP"], 512, 1024]},
+        {"ROWS": [8, 16, 4, 32]} | steps | {"POWER": [2, 4]},
+        {"STEP": [32, 64]},
+        rows | steps,
+    ]
+    reason = {each["name"]: each["reason"] for each in launches[1]["fixed"]}["ROWS"]
+    assert "not proved: its grid does not follow" in reason and "--space ROWS=4,8,16" in reason
+    assert "the host cannot know where the loop ends" in launches[4]["knobs"][0]["note"]
 
 
 def test_every_trial_keeps_the_constraints_of_the_file_and_the_flag(home):

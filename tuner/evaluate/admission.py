@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lowtune.device.faults import Fault
 from lowtune.evaluate.task import TuningTask
 from lowtune.launch.settings import Candidate, Settings
+from lowtune.lowering.errors import KnobRefused
 from lowtune.profiles.runs import Finding, Status
 from lowtune.workers.compiling import Binary, Job, build_job
 from lowtune.workers.full_disk import raise_if_disk_is_full
@@ -50,6 +51,8 @@ def compile_all(
 def job_or_rejected(task: TuningTask, changes: Settings, varying: frozenset[str] = frozenset()) -> Job | Rejected:
     try:
         return task.job(changes, varying)
+    except KnobRefused as refusal:
+        return Rejected("refused", str(refusal))
     except Exception as error:
         # The user's grid, heuristics or hooks have no answer for these values.
         return Rejected("refused", f"{type(error).__name__}: {error}")

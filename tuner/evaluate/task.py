@@ -9,14 +9,16 @@ from lowtune.capture.store import Capture
 from lowtune.launch.authored import Provenance, provenance, whole_configs
 from lowtune.launch.call import Call
 from lowtune.launch.settings import Candidate, Plain, Settings, plain
-from lowtune.lowering.errors import LowtuneError
+from lowtune.launch.tiles import claim_of, proof_obstacle
+from lowtune.lowering.errors import KnobRefused, LowtuneError
 from lowtune.lowering.lower import Survey
 from lowtune.lowering.targets import Target
+from lowtune.lowering.tiling.proof import Claim
 from lowtune.lowering.triton_compat.compiling import Specialization, specialize
 from lowtune.lowering.triton_compat.environment import borrowed_environment
 from lowtune.lowering.triton_compat.functions import constexpr_names
-from lowtune.workers.compiling import Binary, Job, build_job, survey_job
-from lowtune.workers.process import Worker, expect
+from lowtune.workers.compiling import Binary, Job, build_job, survey_job, tiles_job
+from lowtune.workers.process import Failure, Worker, expect
 
 # The kernel as shipped gets far longer than a candidate does.
 BASELINE_SECONDS = 900
@@ -34,6 +36,8 @@ class TuningTask:
         self.manifest = capture.manifest
         self.name = self.manifest.kernel
         self.launch = capture.launch_on_host()
+        # The constexprs that the user vouches for. Any other that leaves the author's configs needs a proof.
+        self.named: frozenset[str] = frozenset()
         self._kernel = kernels.dumps(self.launch.kernel)
         self.author_configs = whole_configs(self.launch, self.manifest.author_configs)
         try:
@@ -66,7 +70,7 @@ class TuningTask:
         return self.launch.resolve(*self.candidate(changes, varying))
 
     def job(self, changes: Settings, varying: frozenset[str] = frozenset()) -> Job:
-        call = self.call(changes, varying)
+        call, origin = self.call(changes, varying), self.provenance(changes)
         specialization = kernels.dumps(replace(self._specialize(call), kernel=None))
         return Job(
             self._kernel,
@@ -76,11 +80,42 @@ class TuningTask:
             call.facts,
             self.manifest.environment,
             self.manifest.import_path,
-            self.provenance(changes).authors,
+            origin.authors,
+            claim=claim_of(self.launch, self.settings(changes), origin.proved) if origin.proved else None,
         )
 
     def provenance(self, changes: Settings, named: Collection[str] | None = None) -> Provenance:
-        return provenance(self.launch, self.author_configs, self.settings(changes), named)
+        provable = {*self.launch.kernel.arg_names} - self.named
+        return provenance(self.launch, self.author_configs, self.settings(changes), named, provable)
+
+    def is_authors(self, changes: Settings) -> bool:
+        """Whether its constexprs need nobody's word and no proof."""
+        origin = self.provenance(changes, ())
+        return not (origin.refusal or origin.proved)
+
+    def _looks_like_a_tile(self, name: str) -> bool:
+        value = self.current[name]
+        is_open = not (name in self.shipped_call.derived or self.manifest.is_generated)
+        return is_open and type(value) is int and value > 1 and not value & (value - 1)
+
+    @cached_property
+    def tiles(self) -> dict[str, list[int] | str]:
+        """For each constexpr that looks like a tile: which of its half and its double are proved, or why neither is."""
+        found: dict[str, list[int] | str] = {}
+        claims: dict[str, dict[int, Claim]] = {}
+        for name in filter(self._looks_like_a_tile, self.constexprs):
+            own = int(self.current[name] or 0)
+            is_passed_on = self.capture.usage.is_direct and "the program passes its autotuner's pick by itself"
+            found[name] = proof_obstacle(self.launch, name) or is_passed_on or ""
+            for value in () if found[name] else (value for value in (own // 2, own * 2) if value > 1):
+                try:
+                    claim = claim_of(self.launch, self.settings({name: value}), {name: own})
+                    claims.setdefault(name, {})[value] = claim
+                except Exception as error:
+                    # This runs the user's grid and heuristics, which may raise anything.
+                    found[name] = str(error) if isinstance(error, KnobRefused) else "the grid fails with another value"
+        outcome = self.compiler.call(tiles_job, self.job({}), claims, seconds=BASELINE_SECONDS) if claims else {}
+        return found | (dict.fromkeys(claims, outcome.message) if isinstance(outcome, Failure) else outcome)
 
     @cached_property
     def baseline(self) -> Binary:

@@ -114,6 +114,8 @@ class Entry:
     constexprs: dict[str, Plain] = field(default_factory=dict)
     # Those among them whose values are the user's, and not the author's.
     named: list[str] = field(default_factory=list)
+    # Those whose values the IR proves to give the author's result. Applying the entry proves it again.
+    proved: list[str] = field(default_factory=list)
     knobs: dict[str, Any] = field(default_factory=dict)
     # What the author's autotuner picked.
     shipped: dict[str, Plain] = field(default_factory=dict)
@@ -254,6 +256,7 @@ SCHEMA = _record(
             match=_MATCH,
             constexprs=_VALUES,
             named=core.list_schema(_TEXT),
+            proved=core.list_schema(_TEXT),
             knobs=_KNOBS,
             shipped=_VALUES,
             evidence=_SUPPORT,

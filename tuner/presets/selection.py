@@ -13,7 +13,7 @@ from lowtune.launch import gpu
 from lowtune.launch.authored import Provenance, provenance, whole_configs
 from lowtune.launch.call import Call, Launch, Variant, signature_of
 from lowtune.launch.identity import source_hash
-from lowtune.launch.settings import plain
+from lowtune.launch.settings import Settings, plain
 from lowtune.launch.signature import TensorSpec, covers_all
 from lowtune.launch.wrappers import CONFIG_OPTIONS, AutotuneLayer, config_values
 from lowtune.lowering.admission import Options, refusal
@@ -24,7 +24,9 @@ from lowtune.lowering.knobs.registry import custom_digests
 from lowtune.lowering.lower import NotCached, lower, site_of
 from lowtune.lowering.site import LaunchFacts
 from lowtune.lowering.targets import Target
-from lowtune.lowering.triton_compat.compiling import Specialization
+from lowtune.lowering.tiling.host import Conditions
+from lowtune.lowering.tiling.proof import prove, stock_site
+from lowtune.lowering.triton_compat.compiling import Specialization, specialize
 from lowtune.lowering.triton_compat.environment import (
     borrowed_environment,
     can_compile_as,
@@ -47,8 +49,14 @@ NO_ENTRY = "no entry matches its arguments"
 class PresetCompiler:
     """Like `lower`, but it admits a binary as a search would: a preset may be old, or written by hand."""
 
-    def __init__(self, device: int, authors: Sequence[Options], environment: Mapping[str, str]) -> None:
-        self._device, self._authors, self._environment = device, authors, environment
+    def __init__(
+        self,
+        device: int,
+        authors: Sequence[Options],
+        environment: Mapping[str, str],
+        tiles: Mapping[str, int] | None = None,
+    ) -> None:
+        self._device, self._authors, self._environment, self._tiles = device, authors, environment, tiles
         # Every new size in a range would meet them again.
         self._failures: dict[str, tuple[type[LowtuneError], str]] = {}
 
@@ -59,7 +67,8 @@ class PresetCompiler:
             try:
                 with borrowed_environment(self._environment):
                     compiled = _compile(kernel, target, knobs, facts)
-                if reason := refusal(compiled, site_of(compiled, kernel, target, facts), knobs, self._authors):
+                site = site_of(compiled, kernel, target, facts)
+                if reason := refusal(compiled, site, knobs, self._authors, self._tiles):
                     raise KnobRefused(reason)
                 return _kept.setdefault((self._device, compiled.hash), compiled)
             except Exception as error:
@@ -102,6 +111,11 @@ class Served(NamedTuple):
     entry: Entry
     origin: Provenance
 
+    @property
+    def authors_settings(self) -> Settings:
+        """The entry's, with the author's values in place of the proved ones."""
+        return self.entry.settings | self.origin.proved
+
 
 class Selection:
     def __init__(self, kernel: Any, presets: list[Preset], device: int) -> None:
@@ -115,6 +129,7 @@ class Selection:
                 home = self._general if entry.match.varying or _has_any_storage(entry) else self._exact[entry.match.key]
                 home.append(((number, not entry.match.has_ranges, not entry.is_as_shipped, place), entry))
         self._variants: dict[tuple[int, str], Variant] = {}
+        self._proofs: dict[tuple[int, str], Conditions | str] = {}
         # Held while a binary is made, so that threads compile it once.
         self.lock = threading.RLock()
 
@@ -134,11 +149,29 @@ class Selection:
         assert self._gpu is not None
         return served.entry.match.grid_guard(self._gpu.target.vendor)
 
+    def tile_conditions(self, served: Served, call: Call) -> Conditions:
+        """Proves the entry's tiles for the calls that Triton specialises like this one, or raises `KnobRefused`."""
+        assert self._gpu is not None
+        target = self._gpu.target
+        with self.lock, borrowed_environment(served.entry.match.environment):
+            kernel = specialize(call.kernel, target, *call.spread)
+            if (key := (id(served.entry), repr((served.origin, kernel)))) not in self._proofs:
+                try:
+                    sites = [stock_site(kernel, target, call.facts, each) for each in (served.origin.proved, {})]
+                    self._proofs[key] = prove(*sites)
+                except Exception as error:
+                    # Triton's failures share no base class.
+                    self._proofs[key] = str(error)
+        if isinstance(proof := self._proofs[key], str):
+            raise KnobRefused(proof)
+        return proof
+
     def variant(self, served: Served, call: Call) -> Variant:
         """One serves all of an entry's launches, since it is made without the facts that vary among them."""
         assert self._gpu is not None
         if (key := (id(served.entry), repr(served.origin))) not in self._variants:
-            builder = PresetCompiler(self.device, served.origin.authors, served.entry.match.environment)
+            origin = served.origin
+            builder = PresetCompiler(self.device, origin.authors, served.entry.match.environment, origin.proved)
             self._variants[key] = Variant(call, self._gpu.target, builder)
         return self._variants[key]
 
@@ -174,11 +207,13 @@ def _provenance(stopped: Intercepted, entry: Entry) -> Provenance:
     if any(entry.settings.get(name) != passed[name] for name in passed.keys() & launch.kernel.arg_names):
         return Provenance(refusal="the program passes another of its autotuner's configs than the entry's")
     listed = [config_values(config) for _, survivors in stopped.surviving_configs() for config in survivors]
-    # A tile that the user named was checked at one size only.
-    origin = provenance(
-        launch, whole_configs(launch, listed), entry.settings, () if entry.match.has_ranges else entry.named
-    )
+    origin = entry_provenance(launch, whole_configs(launch, listed), entry)
     return Provenance(refusal=f"its entry may be wrong: {origin.refusal}; {RETUNE}") if origin.refusal else origin
+
+
+def entry_provenance(launch: Launch, configs: Sequence[Settings], entry: Entry) -> Provenance:
+    # A tile that the user named was checked at one size only.
+    return provenance(launch, configs, entry.settings, () if entry.match.has_ranges else entry.named, entry.proved)
 
 
 def _refusal(launch: Launch, entry: Entry) -> str | None:

@@ -1,4 +1,4 @@
-"""Which of a generated kernel's free blocks are worth a trial, and which come first."""
+"""Which values of a generated kernel's free blocks, or of a proved tile, are worth a trial, and which come first."""
 
 import itertools
 import math
@@ -7,11 +7,15 @@ from dataclasses import dataclass
 from typing import Self
 
 from lowtune.evaluate.task import TuningTask
-from lowtune.launch.settings import Plain, Settings
+from lowtune.launch.settings import Plain, Settings, neighbours
+from lowtune.launch.signature import sizes_of
 from lowtune.lowering.triton_compat.generated import terms_of
+from lowtune.workers.compiling import THREAD_ELEMENTS
 
-# More elements than this for a thread spill, and take long to compile.
-THREAD_ELEMENTS = 128
+# A kernel's only tile is tried up to this, since its author may have picked one that is far too small.
+LONGEST_TILE = 4096
+# A dot needs this much. Only the nearest value may be less.
+SHORTEST_TILE = 16
 # Factors for two of the blocks and the warps: each pair keeps a tile's size, or a thread's share of it.
 PAIRED_MOVES = ((2, 0.5), (0.5, 2), (2, 2), (0.5, 0.5), (4, 0.25), (0.25, 4))
 
@@ -45,16 +49,44 @@ def free_values(task: TuningTask, name: str) -> list[Plain] | None:
     return [*sorted(useful, key=lambda value: abs(math.log(value / _number(shipped))))]
 
 
+def proved_tiles(task: TuningTask) -> dict[str, list[int]]:
+    """By constexpr, the powers of two round the author's values, nearest first. Each still needs its own proof."""
+    proved = {name: each for name, each in task.tiles.items() if not isinstance(each, str) and name not in task.named}
+    found = {}
+    for name, nearest in proved.items():
+        own = _number(task.current[name])
+        listed = [own, *(config[name] for config in task.author_configs if name in config)]
+        values = [*map(_number, neighbours(listed))]
+        if len(proved) == len({*listed}) == 1:
+            longest = min(LONGEST_TILE, _largest_size(task))
+            values += [own << shift for shift in range(3, longest.bit_length()) if own << shift <= longest]
+        least = max(2, min(SHORTEST_TILE, own // 2))
+        found[name] = [each for each in values if each >= least and (own * 2 if each > own else own // 2) in nearest]
+    return found
+
+
+def tile_seeds(task: TuningTask, dimensions: Mapping[str, Sequence[Plain]]) -> list[dict[str, Plain]]:
+    """Where no autotuner has chosen among tiles, they are the likeliest gain."""
+    tiles = proved_tiles(task) if len(task.author_configs) < 2 else {}
+    return [{name: value} for name, values in tiles.items() for value in values if value in dimensions.get(name, ())]
+
+
 def paired_seeds(task: TuningTask, dimensions: Mapping[str, Sequence[Plain]]) -> list[dict[str, Plain]]:
     """A block that changes alone also changes what each thread holds, which often hides its gain."""
     terms = terms_of(task.launch.kernel)
-    names = [name for name in (*terms["extents"], "num_warps") if name in dimensions] if terms else []
+    blocks = terms["extents"] if terms else proved_tiles(task) if len(task.author_configs) < 2 else {}
+    names = [name for name in (*blocks, "num_warps") if name in dimensions]
     seeds: list[dict[str, Plain]] = [
         {name: int(_number(task.current[name]) * factor) for name, factor in zip(pair, factors, strict=True)}
-        for factors in PAIRED_MOVES
+        for factors in PAIRED_MOVES[: None if terms else 3]
         for pair in itertools.combinations(names, 2)
     ]
     return [seed for seed in seeds if all(value in dimensions[name] for name, value in seed.items())]
+
+
+def _largest_size(task: TuningTask) -> int:
+    sizes = (size for each in task.manifest.signature.arguments.values() for size in sizes_of(each))
+    return max((size for size in sizes if isinstance(size, int)), default=1)
 
 
 def _number(value: Plain) -> int:

@@ -14,7 +14,7 @@ from lowtune.lowering.errors import InputError
 from lowtune.lowering.knob import AUTO
 from lowtune.lowering.knobs.registry import all_knobs, find_knob, with_folded_knob
 from lowtune.lowering.triton_compat.generated import free_constexprs
-from lowtune.search.blocks import TileLimit, free_values, paired_seeds
+from lowtune.search.blocks import TileLimit, free_values, paired_seeds, proved_tiles, tile_seeds
 
 _ANY_CASE: dict[str, Plain] = {"true": True, "false": False, "on": "on", "off": "off", AUTO: AUTO}
 _TRUTH = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
@@ -75,6 +75,7 @@ class Space:
 
 def build_space(task: TuningTask, overrides: Overrides) -> Space:
     """Overrides that this kernel has no use for are left out; `session.tasks` tells whether any kernel has."""
+    task.named = named = frozenset(spelled(task, name) for name in overrides.values)
     offers: dict[str, list[Plain]] = {}
     fixed: dict[str, str] = {}
     unchanged: dict[str, Plain] = {}
@@ -110,16 +111,16 @@ def build_space(task: TuningTask, overrides: Overrides) -> Space:
             dimensions[name] = sorted(values, key=lambda value: value != unchanged[name])
             if name in {spelled(task, each) for each in overrides.pinned}:
                 pinned[name], fixed[name] = dimensions.pop(name)[0], f"set to {values[0]}"
-    named = frozenset(spelled(task, name) for name in overrides.values)
     for name in [name for name in dimensions if name not in named and name.partition(".")[0] in named]:
         del dimensions[name]
         fixed[name] = f"follows {name.partition('.')[0]}"
     seeds = [
         {name: config[name] for name in dimensions if config.get(name, ()) in dimensions[name]} for config in authors
     ]
-    seeds += paired_seeds(task, dimensions)
+    seeds += tile_seeds(task, dimensions) + paired_seeds(task, dimensions)
     # An option that is not safe to change alone stays with the constexprs of its config.
     tied = {*task.constexprs, *task.survey.refusals} - named - free_constexprs(task.launch.kernel).keys()
+    tied -= proved_tiles(task).keys()
     wholes = [{name: config[name] for name in dimensions if name in tied and name in config} for config in authors]
     permitted = [dict(each) for each in dict.fromkeys(tuple(whole.items()) for whole in wholes) if each]
     joint_moves: list[dict[str, Plain]] = [
@@ -211,7 +212,7 @@ def _distinct(values: Iterable[Plain]) -> list[Plain]:
 
 
 def constexpr_choices(task: TuningTask, name: str) -> list[Plain] | str:
-    """The values in the author's configs, or the reason why the constexpr stays as it is."""
+    """The values in the author's configs and the proved ones, or the reason why the constexpr stays as it is."""
     if name in task.shipped_call.derived:
         return "the author's heuristic computes it"
     if free := free_values(task, name):
@@ -219,21 +220,20 @@ def constexpr_choices(task: TuningTask, name: str) -> list[Plain] | str:
     if task.manifest.is_generated:
         return NOT_FREE
     listed = [config[name] for config in task.author_configs if name in config]
-    if len(set(listed)) > 1:
-        return listed
+    if (proved := proved_tiles(task).get(name, [])) or len(set(listed)) > 1:
+        return [*listed, *proved]
     if not looks_like_a_tile(task, name):
         return "it looks like a mode or a problem size, not a tile; name it in --space to search it"
     if callable(task.launch.grid):
         reason = "the author lists no other value, and the result may depend on it"
     else:
         reason = "the host computed the grid, perhaps from this value, so another one could skip work"
+    reason += f" (not proved: {why})" if isinstance(why := task.tiles[name], str) else ""
     return f"{reason}; if you know that others are right, name them: {naming_hint(name, task.current[name])}"
 
 
 def looks_like_a_tile(task: TuningTask, name: str) -> bool:
-    value = task.current[name]
-    is_open = not (name in task.shipped_call.derived or task.manifest.is_generated)
-    return is_open and type(value) is int and value > 1 and not value & (value - 1)
+    return name in task.tiles
 
 
 def parse_constexpr(written: object, current: Plain) -> Plain:

@@ -1,6 +1,8 @@
 """Turns results into a preset's entries, and weighs those that a folder already has."""
 
+import copy
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lowtune.capture.store import Manifest
@@ -14,7 +16,7 @@ from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.knobs.registry import custom_digests, find_knob
 from lowtune.lowering.triton_compat.environment import compiler_versions
 from lowtune.presets.schema import CheckRules, Entry, Match, Preset, Support
-from lowtune.presets.selection import fits
+from lowtune.presets.selection import entry_provenance, fits
 from lowtune.profiles.runs import LaunchResult, ranked
 from lowtune.search.space import Space
 from lowtune.session.tuner import Tuner
@@ -36,7 +38,7 @@ def preset_for(task: TuningTask, space: Space, result: LaunchResult, shortlist_l
 
 
 def entry_for(task: TuningTask, changes: Settings, evidence: Support, named: Collection[str] = ()) -> Entry:
-    call, settings = task.call(changes), task.settings(changes)
+    call, settings, origin = task.call(changes), task.settings(changes), task.provenance(changes, named)
     knobs = {
         name: knob.parse(value)
         for name, value in settings.items()
@@ -51,7 +53,8 @@ def entry_for(task: TuningTask, changes: Settings, evidence: Support, named: Col
             custom_knobs=custom_digests(knobs),
         ),
         constexprs={name: value for name, value in settings.items() if name not in knobs},
-        named=[*task.provenance(changes, named).named],
+        named=[*origin.named],
+        proved=[*origin.proved],
         knobs=knobs,
         shipped=task.manifest.shipped,
         evidence=evidence,
@@ -71,8 +74,10 @@ def serves(entry: Entry, task: TuningTask) -> bool:
 
 
 def foreign_constexprs(entry: Entry, task: TuningTask) -> str | None:
-    """Why neither the author nor the user vouches for the entry's constexprs."""
-    return task.provenance(entry.settings, () if entry.match.has_ranges else entry.named).refusal
+    """Why neither the author nor the user vouches for the entry's constexprs, and it asks for no proof."""
+    return entry_provenance(
+        task.launch, task.author_configs, replace(entry, constexprs=task.settings(entry.constexprs))
+    ).refusal
 
 
 def is_faster_on_record(entry: Entry, speedup: float | None) -> bool:
@@ -109,7 +114,9 @@ def _lead(entry: Entry, task: TuningTask, result: LaunchResult, tuner: Tuner) ->
     if settings in failed or foreign_constexprs(entry, task):
         return 0
     candidate = task.candidate(entry.settings, entry.match.varying)
-    (rejected,) = compile_all(task, [candidate], tuner.pool, BASELINE_SECONDS)
+    vouched = copy.copy(task)
+    vouched.named = frozenset(entry.named)
+    (rejected,) = compile_all(vouched, [candidate], tuner.pool, BASELINE_SECONDS)
     if isinstance(rejected, Rejected):
         if rejected.status in ("refused", "too_large"):
             return 0

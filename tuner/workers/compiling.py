@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from lowtune.lowering.admission import Options, Risks, refusal, risks_of
+from lowtune.lowering.errors import KnobRefused, TooLarge
 from lowtune.lowering.explain.explanation import Explanation, explain
 from lowtune.lowering.knob import KnobValue
 from lowtune.lowering.launch_plan import Grid, LaunchPlan, Parts
@@ -18,6 +19,7 @@ from lowtune.lowering.lower import Survey, lower, site_of, survey
 from lowtune.lowering.resources import Resources, assembly, find_resources
 from lowtune.lowering.site import LaunchFacts, Site
 from lowtune.lowering.targets import Target
+from lowtune.lowering.tiling.proof import Claim, obstacle, prove, stock_site
 from lowtune.lowering.triton_compat.compiling import Specialization, cache_folder, stock_ttir, with_local_libraries
 from lowtune.lowering.triton_compat.environment import adopt_environment, hash_compiler
 from lowtune.profiles.estimate import estimated_cost, loop_iterations
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 
 # About as long as a launch takes to open on the GPU.
 FILL_SECONDS = 1.5
+# More elements than this for a thread spill, and take long to compile.
+THREAD_ELEMENTS = 128
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Job:
     # The options of the author's configs that have its constexprs.
     authors: tuple[Options, ...] = ()
     must_fit: bool = False
+    # What must be proved before its tiles may run.
+    claim: Claim | None = None
 
     def load(self) -> Specialization:
         adopt_environment(self.environment)
@@ -75,7 +81,33 @@ def survey_job(job: Job) -> Survey:
     return survey(job.load(), job.target, job.facts)
 
 
+def tiles_job(job: Job, claims: dict[str, dict[int, Claim]]) -> dict[str, list[int] | str]:
+    """For each constexpr, those of its other values that are proved, or why none is. `job` is the baseline's."""
+    kernel, found = job.load(), dict[str, list[int] | str]()
+    authors = stock_site(kernel, job.target, job.facts, {})
+    if reason := obstacle(authors):
+        return dict.fromkeys(claims, reason)
+    for name, by_value in claims.items():
+        proved, reason = [], "the kernel does not compile with half or double its value"
+        for value, claim in by_value.items():
+            try:
+                other = stock_site(kernel, job.target, job.facts, {name: value})
+            except Exception:
+                # Triton's failures share no base class.
+                continue
+            try:
+                conditions = prove(authors, other)
+            except KnobRefused as refused:
+                reason = str(refused)
+                break
+            reason = claim.refusal(conditions) or ""
+            proved += [] if reason else [value]
+        found[name] = proved or reason
+    return found
+
+
 def compile_job(job: Job) -> Binary:
+    _prove_tiles(job)
     compiled, site = _lowered(job)
     resources = find_resources(compiled, job.target)
     if parts := LaunchPlan(*getattr(compiled.metadata, "lowtune_plan", ())).parts:
@@ -88,6 +120,7 @@ def compile_job(job: Job) -> Binary:
 
 def build_job(job: Job) -> Binary:
     """For a binary that will be timed. It gets no estimate, since disassembling takes longer than compiling."""
+    _prove_tiles(job)
     compiled, site = _lowered(job)
     resources = find_resources(compiled, job.target, with_instructions=False)
     return Binary(resources, math.nan, *_judged(compiled, site, job), cache_folder(compiled))
@@ -108,7 +141,8 @@ def fill_cache(jobs: list[Job]) -> None:
     for job in jobs:
         # Whatever fails here fails again in its trial, which reports it.
         with contextlib.suppress(Exception):
-            _lowered(replace(job, must_fit=True))
+            _prove_tiles(job := replace(job, must_fit=True))
+            _lowered(job)
         if time.monotonic() > until:
             return
 
@@ -164,8 +198,26 @@ def emit_job(job: Job, stage: str) -> str:
     return assembly(compiled, job.target) if stage == "asm" else str(compiled.asm[stage])
 
 
+def _prove_tiles(job: Job) -> None:
+    if (claim := job.claim) is None:
+        return
+    kernel = job.load()
+    sites = [stock_site(kernel, job.target, job.facts, values) for values in (claim.authors, {})]
+    try:
+        reason = claim.refusal(prove(*sites))
+    except KnobRefused as refused:
+        reason = str(refused)
+    if reason:
+        raise KnobRefused(f"its tile is not proved: {reason}")
+    old, new = (max(math.prod(op.shape) for op in site.module.kernel.walk()) for site in sites)
+    if job.must_fit and new > max(old, THREAD_ELEMENTS * kernel.options["num_warps"] * job.target.warp_size):
+        raise TooLarge(f"its tile gives each thread over {THREAD_ELEMENTS} elements")
+
+
 def _judged(compiled: Any, site: Site, job: Job) -> tuple[Risks, str | None]:
-    return risks_of(compiled, site), refusal(compiled, site, job.knobs, job.authors)
+    return risks_of(compiled, site), refusal(
+        compiled, site, job.knobs, job.authors, job.claim.authors if job.claim else None
+    )
 
 
 def _lowered(job: Job) -> tuple[Any, Site]:
