@@ -15,6 +15,7 @@ from lowtune.lowering.triton_compat.autotuners import has_tritons_run, keyed_nam
 from lowtune.lowering.triton_compat.functions import has_pre_run_hooks, star_position, watched_globals
 from lowtune.lowering.triton_compat.launching import RUNTIME, active_driver, launch_state, plain_state
 from lowtune.presets.launch_key import Cells, LaunchKey
+from lowtune.presets.proved_route import ProvedRoute
 from lowtune.presets.route import Route
 from lowtune.presets.schema import Preset
 from lowtune.presets.selection import NO_ENTRY, Selection
@@ -134,7 +135,8 @@ class Dispatcher:
                     # It must not hide why an entry that gains did not run.
                     uses = None if routes or reason != NO_ENTRY else self._usage_log.uses(served.entry)
                     break
-                routes.append(Route(selection, served, each, keyer, self._usage_log.uses(served.entry)))
+                kind = ProvedRoute if served.origin.proved else Route
+                routes.append(kind(selection, served, each, keyer, self._usage_log.uses(served.entry)))
         choice = _Choice(routes, signature_of(stopped.launch()).arguments, reason, uses)
         # Wrappers and hooks have state of their own, which only Triton's path follows.
         if not stopped.launched.wrappers and keyer.is_flat and has_tritons_run(self._kernel):

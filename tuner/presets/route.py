@@ -50,7 +50,9 @@ class Route:
         autotuners = stopped.surviving_configs() if self._wrappers else []
         given = defaults(launch.kernel) | dict(launch.keywords)
         # A program may launch `kernel.fn` with `best_config`, where nothing has vouched for the entry's options.
-        self._picks = [(each, AutotuneLayer(each.configs).config_for(settings, given, True)) for each, _ in autotuners]
+        # Nor is a tile proved for whatever else the program does with it.
+        shown = served.authors_settings if served else {}
+        self._picks = [(each, AutotuneLayer(each.configs).config_for(shown, given, True)) for each, _ in autotuners]
         self._own_picks = [_own_pick(survivors, served.entry.shipped) for _, survivors in autotuners if served]
         # A launch that goes on to another route must not have run its hooks already.
         self._rehearsal = (
