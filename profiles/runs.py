@@ -183,6 +183,9 @@ class LaunchResult(BaseModel):
     # The winner's constexprs that the user named and the author did not; and the tiles that nobody gave a choice for.
     named: dict[str, Plain] = {}
     tiles_left: dict[str, Plain] = {}
+    # The winner's constexprs that rest on a proof; and why each tile that was left has none.
+    proved: dict[str, Plain] = {}
+    unproved: dict[str, str] = {}
     trials: int = 0
     history: list[Trial] = []
     seconds: float = 0

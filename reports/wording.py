@@ -256,6 +256,9 @@ def constexprs(result: LaunchResult) -> list[str]:
     """Whose word stands behind the constexprs, and which were not searched."""
     named, left = (", ".join(f"{n}={value}" for n, value in each.items()) for each in (result.named, result.tiles_left))
     lines = [f"you named {named}: only the check stands behind that, and other data may break it"] if named else []
+    lines += [f"proved from the IR to give the author's result: {show(result.proved)}"] if result.proved else []
     for name, tile in [*result.tiles_left.items()][:1]:
         lines += [f"left alone: {left}; if you know that other values are right, name them: {naming_hint(name, tile)}"]
+    for reason in dict.fromkeys(result.unproved.values()):
+        lines += [f"not proved for {', '.join(n for n in result.unproved if result.unproved[n] == reason)}: {reason}"]
     return lines

@@ -43,7 +43,7 @@ def general_entries(
     if any(each.usage.is_direct for each in family.members):
         # The program keeps the first launch's tile for all sizes.
         won = results[lead].config
-        is_authors = bool(won) and not task.provenance(won, ()).refusal
+        is_authors = bool(won) and task.is_authors(won)
         tile = _tile(won if is_authors else lead.manifest.shipped, task)
         options = [each for each in options if _tile(dict(each.settings), task) == tile]
     probes = []

@@ -52,8 +52,11 @@ def _described(task: TuningTask, space: Space) -> dict[str, Any]:
             return {"note": f"the loop at line {line}"}
         if name in task.constexprs and name in space.named:
             return {"note": "you named these, and only the check stands behind them"}
+        if isinstance(proof := task.tiles.get(name), list):
+            return {"note": "proved from the IR not to change the result; each value is proved before it runs"}
+        whole = "from the author's configs, each taken whole; name others with --space"
         is_tied = any(name in each for each in space.permitted)
-        return {"note": "from the author's configs, each taken whole; name others with --space"} if is_tied else {}
+        return {"note": whole + (f" (not proved: {proof})" if proof else "")} if is_tied else {}
 
     return {
         "kernel": task.name,

@@ -68,12 +68,11 @@ def options_for(
     varying = [domain.match(tier, task.settings({}), task.shipped_call.derived).varying for tier in tiers]
     surveys = tuner.pool.map(survey_job, [task.job({}, each) for each in varying if winners], BASELINE_SECONDS)
     found: dict[Option, None] = {}
+    named = {name for each in results for name in each.named}
     for tier, names, survey in zip(tiers, varying, surveys, strict=False):
-        for settings in (*winners, *(others if tier is Tier.NOTHING else ())) if isinstance(survey, Survey) else ():
+        field = [*winners, *(others if tier is Tier.NOTHING else ())]
+        for settings in _with_authors_tiles(field, task, named) if isinstance(survey, Survey) else ():
             assert isinstance(survey, Survey)
-            # A tile that the user named was checked at one size only.
-            if task.provenance(settings, ()).refusal:
-                settings = task.settings({n: v for n, v in settings.items() if n not in task.launch.kernel.arg_names})
             lost = _knobs(settings, task) - survey.offers.keys()
             # A knob that won at another size may have nothing to act on in the lead, whose loop runs only once.
             for dropped in (lost, lost & task.survey.offers.keys()):
@@ -123,8 +122,17 @@ def probe(
     return found
 
 
+def _with_authors_tiles(field: Sequence[Settings], task: TuningTask, named: set[str]) -> Iterator[Settings]:
+    """A tile that the user named was checked at one size only, and a proof may not hold at every size."""
+    for settings in field:
+        if not ((origin := task.provenance(settings, ())).refusal or named & origin.proved.keys()):
+            yield settings
+        if not task.is_authors(settings):
+            yield task.settings({n: v for n, v in settings.items() if n not in task.launch.kernel.arg_names})
+
+
 def _is_allowed(option: Option, task: TuningTask) -> bool:
-    """Only a config that the author's list and pruning allow is right at sizes that were not checked."""
+    """Only a config that the author's pruning allows, or a proved tile, is right at sizes that were not checked."""
     settings = dict(option.settings)
     try:
         return task.settings(settings) == settings and not task.provenance(settings, ()).refusal

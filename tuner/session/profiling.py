@@ -105,6 +105,7 @@ def _compiled(task: TuningTask, space: Space, request: Request, presets: list[Pr
     entry = matching_entry(presets, task, request.gpu)
     if asked and entry is None:
         found.notes.append(f"no entry in {asked} is for this launch of {task.name} on {found.arch}")
+    task.named |= {*(entry.named if entry else ())}
     if changes := tuned_changes(entry, task, space):
         try:
             found.sides["tuned"] = side(changes, entry.match.varying if entry else frozenset())

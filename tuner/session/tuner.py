@@ -146,7 +146,9 @@ class Tuner:
         left = (name for name in task.constexprs if name in space.fixed and name not in space.pinned)
         result.config, result.shipped = task.settings(result.changes), {n: space.unchanged[n] for n in result.changes}
         result.named = {name: result.config[name] for name in task.provenance(result.changes, space.named).named}
+        result.proved = {name: result.config[name] for name in task.provenance(result.changes, space.named).proved}
         result.tiles_left = {name: task.current[name] for name in left if looks_like_a_tile(task, name)}
+        result.unproved = {name: why for name in result.tiles_left if isinstance(why := task.tiles[name], str)}
         result.check, result.fixed = self.config.check_for(task.name), space.fixed
         result.glossary = glossary(task, [*space.dimensions, *space.fixed])
         result.warnings += task.survey.warnings

@@ -137,4 +137,5 @@ def _only(prepared: Prepared, entries: list[Entry]) -> Prepared:
     named = frozenset(
         spelled(task, name) for each in entries if each.evidence.kind == "measured" for name in each.knobs
     ).union(*(each.named for each in entries))
+    task.named = named
     return task, Space(dimensions, {}, {}, space.unchanged, seeds=points, permitted=points, named=named)
