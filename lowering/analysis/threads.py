@@ -18,6 +18,7 @@ from lowtune.lowering.ir.layouts import expanded
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import AtomicOp, Op, Value
 from lowtune.lowering.site import Site
+from lowtune.lowering.triton_compat.generated import free_constexprs
 
 # PTX and AMDGCN that name a thread, or that exchange values between threads.
 _THREAD_AWARE = re.compile(
@@ -91,6 +92,9 @@ def _may_race(
         return True
     if first is second and not any(_is_made_in(first.op.operands[0], loop) for loop in inner_loops(site.module.kernel)):
         # Elements of one store that share an address have no order under any layout.
+        return False
+    if first is second and free_constexprs(site.kernel.kernel):
+        # Nor have its iterations, if the generator allows any blocks: a larger one makes them one store.
         return False
     collision = collisions.between(first, second)
     if collision is not Collision.SAME_POSITION or first is second:

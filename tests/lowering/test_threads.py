@@ -1,10 +1,16 @@
 """Where a program's threads may depend on each other, elements stay with their threads."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import triton
 import triton.language as tl
 
+from lowtune.lowering.lower import survey
+from lowtune.lowering.targets import TARGETS
+from lowtune.lowering.triton_compat.compiling import specialize
+from lowtune.lowering.triton_compat.generated import with_terms
 from lowtune.workers.compiling import build_job
 from support import kernels
 from support.compiling import ARCHES, job_of, surveyed
@@ -105,6 +111,14 @@ def test_nothing_that_moves_elements_is_offered(form):
 def test_independent_threads_may_be_rearranged(form):
     assert {"num_warps", "vector_width"} <= surveyed(launch(form)).offers.keys()
     assert build_job(job_of(launch(form), "sm90", num_warps=8)).refusal is None
+
+
+@pytest.mark.parametrize(("form", "is_offered"), [("overlapping pieces", True), ("shift", False)])
+def test_where_a_generator_allows_any_block_one_stores_iterations_have_no_order(form, is_offered):
+    call, target = launch(form).resolve({}), TARGETS["sm90"]
+    generated = with_terms(rows, "generated", {"free": {"WIDTH": [512, 1024]}})
+    kernel = replace(specialize(rows, target, (), call.keywords), kernel=generated)
+    assert ("num_warps" in survey(kernel, target, call.facts).offers) == is_offered
 
 
 def test_tiles_of_two_axes_in_place_and_in_a_loop_are_independent():

@@ -78,11 +78,11 @@ def part_of_budget(share: float, roofline: Roofline | None, baseline_us: float) 
 
 
 def weighed(
-    config: SearchConfig, share: float, roofline: Roofline | None, baseline_us: float, is_generated: bool
+    config: SearchConfig, share: float, roofline: Roofline | None, baseline_us: float, is_brief: bool
 ) -> SearchConfig:
     """The budget for one family."""
-    part = part_of_budget(share, roofline, baseline_us) * (GENERATED_PART if is_generated else 1)
-    confirm_time = config.confirm_time * (part if is_generated else 1)
+    part = part_of_budget(share, roofline, baseline_us) * (GENERATED_PART if is_brief else 1)
+    confirm_time = config.confirm_time * (part if is_brief else 1)
     return config.model_copy(update={"time": config.time * part, "confirm_time": confirm_time})
 
 

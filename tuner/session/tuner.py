@@ -13,6 +13,7 @@ from lowtune.launch.gpu import Gpu
 from lowtune.launch.settings import Settings
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.targets import Target
+from lowtune.lowering.triton_compat.generated import free_constexprs
 from lowtune.observer import Progress
 from lowtune.profiles.records import Work
 from lowtune.profiles.rejections import rejections
@@ -73,12 +74,13 @@ class Tuner:
         if device:
             tried = {name for each in earlier for name in space.changes(each.point)}
             space = within_host_pace(space, device.baseline.time_us, tried)
-        work, stop, is_generated = counted_work(), None, task.manifest.is_generated
+        # A template is as heavy, and as slow to compile, as a kernel written by hand.
+        work, stop, is_brief = counted_work(), None, bool(free_constexprs(task.launch.kernel))
         result.roofline = find_roofline(work, self.target.arch, device, result.notices)
         if device and not (device.baseline.fault or space.named - space.pinned.keys()):
-            stop = EarlyStop.of(config, result.roofline, device.baseline.time_us, len(space.seeds), is_generated)
+            stop = EarlyStop.of(config, result.roofline, device.baseline.time_us, len(space.seeds), is_brief)
         if device and config.weigh_time and self.share:
-            config = weighed(config, self.share, result.roofline, device.baseline.time_us, is_generated)
+            config = weighed(config, self.share, result.roofline, device.baseline.time_us, is_brief)
         devices = DeviceGroup(device, self.pool.devices) if device else None
         search = Search(task, Study(space, config), config, task.baseline, devices, checkpoint, stop)
         started -= search.history[-1].seconds
