@@ -165,7 +165,8 @@ def _ways_to(module: Module, loop: ForOp) -> tuple[list[Op], list[Op]]:
         leading += [label for label, ops in blocks.items() if target in ops[-1].labels and label not in leading]
     before = [*(op for label in leading[1:] for op in blocks[label]), *blocks[own][: blocks[own].index(loop)]]
     targets = dict.fromkeys(target for label in leading[1:] for target in blocks[label][-1].labels)
-    return before, [blocks[label][0] for label in targets if label not in leading and blocks[label][1:]]
+    starts = (blocks[label][0] for label in targets if label not in leading)
+    return before, [op for op in starts if op.name != "tt.return"]
 
 
 class _Sharing:
@@ -175,13 +176,12 @@ class _Sharing:
 
     def run(self) -> None:
         module, loop, sums = self._module, self._loop, self._shared.sums
-        reads = [op for op in module.kernel.find(*GRID_READS) if op.axis == 2]
         build = TileBuilder(module, module.kernel.body.ops[0], like=loop)
         # AMD's buffer instructions need the range.
         hints = {"workspace": 1, "divisibility": ALIGNMENT, "pointer_range": 32}
         homes = {index: build.parameter(f"!tt.ptr<{kind.element}>", **hints) for index, kind in sums.items()}
         layers, layer = build.parameter("i32", grid_axis=2), build.program_id(2)
-        is_second = build.compare("eq", build.num_programs(2), layers)
+        is_second = build.compare("eq", launched := build.num_programs(2), layers)
         part, own_layer = build.arith("divui", layer, layers), build.arith("remui", layer, layers)
         # The first launch's programs are numbered part by part, so a number is also a place in the workspace.
         number, programs = layer, layers
@@ -201,8 +201,10 @@ class _Sharing:
         build = TileBuilder(module, loop)
         results |= {index: self._advanced(build, index, trips, copies) for index in self._shared.advancing}
         loop.replace_by(*(results[index] for index in sorted(results)))
-        for op in reads:
-            op.replace_by(own_layer if op.name == "tt.get_program_id" else layers)
+        # Last, since the copies of the loop and of its strides may read the grid too.
+        for op in module.kernel.find(*GRID_READS):
+            if op.axis == 2 and op.result not in (layer, launched):
+                op.replace_by(own_layer if op.name == "tt.get_program_id" else layers)
 
     def _trips(self, build: TileBuilder) -> Value:
         """As an unsigned number, which cannot overflow."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from lowtune.launch.arguments import tensors
+from lowtune.lowering.ir.ops import SLOT
 from lowtune.lowering.ir.types import bit_width, pointee
 from lowtune.lowering.triton_compat.launching import in_parts
 from support.parameters import bound, planned
@@ -94,16 +95,20 @@ class Machine:
 
     def region(self, region, arguments):
         self.values |= zip(region.arguments, arguments, strict=False)
-        target = None
+        target, passed = None, []
         for op in region.ops:
             if target:
-                target = None if op.name == "label" and op.labels == [target] else target
+                if op.name == "label" and op.labels == [target]:
+                    target, self.values = None, self.values | dict(zip(op.slots, passed, strict=True))
                 continue
             inputs = [self.values[operand] for operand in op.operands]
             if op.name.endswith(("yield", "return")):
                 return inputs
             if op.name.startswith("cf."):
-                target = op.labels[bool(inputs) and not inputs[0]]
+                way = int(op.name == "cf.cond_br" and not inputs[0])
+                # The operands that follow each label are its block's arguments.
+                ends = np.cumsum([part.count(SLOT) for part in op.template.split("^")])
+                target, passed = op.labels[way], inputs[ends[way] : ends[way + 1]]
             elif op.name != "label":
                 results = self.step(op, *inputs)
                 self.values |= zip(op.results, results if isinstance(results, list) else [results], strict=False)

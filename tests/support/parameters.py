@@ -12,7 +12,7 @@ def bound(binary, call, arch, added=None):
     site = site_of(binary, specialize(call.kernel, target, (), call.keywords), target, call.facts)
     given, passed = dict(leaves(call.arguments)), {}
     added = iter(planned(binary, call)[1] if added is None else added)
-    for value in site.module.kernel.body.arguments:
+    for value in site.module.kernel.parameters:
         if any(value.hint(f"tt.{key}") is not None for key in ("describes", "grid_axis", "workspace")):
             passed[value] = next(added)
         else:
