@@ -25,7 +25,7 @@ from lowtune.lowering.analysis.prover import Prover
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import ForOp, Op, Value
-from lowtune.lowering.ir.signatures import type_of
+from lowtune.lowering.ir.signatures import UNKNOWN, type_of
 from lowtune.lowering.ir.tile_builder import TileBuilder
 from lowtune.lowering.ir.types import TensorType, bit_width
 from lowtune.lowering.knob import Knob, KnobValue
@@ -135,6 +135,8 @@ def _examined(site: Site, loop: ForOp) -> _SharedLoop:
     sums = {index: _sum_type(loop, index) for index in range(len(loop.results)) if index not in advancing}
     if not sums:
         raise KnobRefused("carries no sum")
+    if UNKNOWN in map(type_of, [*loop.initial, *(stride.amount for each in advancing.values() for stride in each)]):
+        raise KnobRefused("takes a start or a step straight from a `while` loop, a descriptor or a branch that returns")
     return _SharedLoop(loop, sums, advancing, bypasses)
 
 

@@ -87,13 +87,6 @@ KERNELS = {
         f"    {ADD}",
         "tl.atomic_add(Y + me * 64 + at, total + 1)",
     ],
-    "axis 2 of the grid, read in the loop": [
-        "p = X + at",
-        LOOP,
-        "    total += tl.load(p + tl.program_id(2))",
-        "    p += 8 * tl.num_programs(2)",
-        "tl.store(Y + me * 64 + at, total + tl.load(p))",
-    ],
     "a second pass": [
         LOOP,
         ADD,
@@ -129,6 +122,12 @@ def test_it_is_admitted_with_an_update_in_place_and_its_loads_stay_wide_and_pipe
         Module(compiled(launch, arch, **each).asm["ttgir"]).find("ttg.local_alloc") for each in ({}, {"split_k": 4})
     ]
     assert [op.types for op in buffers[0]] == [op.types for op in buffers[1]] != []
+
+
+def test_the_loop_and_its_steps_see_the_kernels_own_axis_2():
+    lines = ["p = X + at", LOOP, "    total += tl.load(p + tl.program_id(2))", "    p += 8 * tl.num_programs(2)"]
+    launch = rows_launch(*lines, "tl.store(Y + tl.program_id(2) * 64 + at, total + tl.load(p))")
+    assert_same_bytes(replace(launch, grid=(1, 1, 2)), split_k=3)
 
 
 def test_a_pointer_may_advance_by_more_than_32_bits():
@@ -172,6 +171,7 @@ def test_it_is_refused_with_knobs_that_make_fewer_programs(settings):
         (rows_launch("twice = total", LOOP, ADD, "    twice += total", "total += twice", END), "neither a plain sum"),
         (rows_launch("p = X + at", LOOP, "    total += tl.load(p)", "    p += i", END), "fixed step"),
         (rows_launch("total = total.to(tl.bfloat16)", LOOP, f"{ADD}.to(tl.bfloat16)", END), "sums in bf16"),
+        (rows_launch("while tl.sum(total) < n:", "    total += at", LOOP, ADD, END), "from a `while` loop"),
         (long_launch(dtype=torch.float8_e5m2), "sums fp8"),
         (rows_launch(LOOP, ADD, "    tl.store(Y + me, i)", END), "holds a write to Y"),
         (rows_launch("tl.atomic_add(Y + me, 1.0)", LOOP, ADD, END), "follows a write to Y"),
