@@ -27,6 +27,8 @@ _CODE = {
     "arith.extsi": "whole({})",
 }
 _ARGUMENT = "argument_"
+# Code doubles at each step that uses a value twice, as an unrolled iteration does.
+LONGEST_CODE = 10_000
 
 
 def code_of(value: Value, site: Site) -> str | None:
@@ -44,7 +46,7 @@ def code_of(value: Value, site: Site) -> str | None:
         if op.name in ("tt.get_program_id", "tt.get_num_programs"):
             return ("xyz" if op.name == "tt.get_program_id" else "XYZ")[op.axis]
         parts = [code_of(operand, site) for operand in op.operands] if op.name in _CODE else [None]
-        return None if None in parts else _CODE[op.name].format(*parts)
+        return None if None in parts or len(text := _CODE[op.name].format(*parts)) > LONGEST_CODE else text
 
     return site.module.cached((code_of, value), code)
 

@@ -218,7 +218,8 @@ class Values:
                 return self._offset(op, op.operands[0])
             case "arith.addi" | "arith.subi" | "arith.muli" if _is_wide(value):
                 left, right = map(self.form, op.operands)
-                if len(left.terms) * len(right.terms) > MOST_PRODUCTS:
+                degrees = (len(product) for product, _ in (*left.terms, *right.terms))
+                if max([len(left.terms) * len(right.terms), *degrees]) > MOST_PRODUCTS:
                     raise Unproved(op, "its integer arithmetic is too long to follow")
                 return left + right if op.name == "arith.addi" else left - right if "sub" in op.name else left * right
         return None

@@ -129,6 +129,12 @@ def test_fp8_keeps_its_depth_and_a_reason_gives_the_line():
     assert "under 32 bits" in reason and "tl.dot" in Path(tiled.__file__).read_text().splitlines()[line - 1]
 
 
+def test_an_unrolled_iteration_on_a_scalar_is_judged_at_once():
+    assert "too long" in verdict(flat(tiled.iterated, 201, SQUARES=True), B=64)
+    launch = flat(tiled.iterated, 201, SQUARES=False)
+    assert verdict(launch, B=64) is None and is_same(launch, B=64)
+
+
 def test_arguments_that_overlap_are_proved_only_in_place():
     storage = tiled.whole(300)
     assert verdict(flat(tiled.scale, 201, X=storage, Y=storage), B=64) is None

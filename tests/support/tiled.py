@@ -130,6 +130,14 @@ def row_sums(X, Y, n, B: tl.constexpr):
 
 
 @triton.jit
+def iterated(X, Y, n, B: tl.constexpr, SQUARES: tl.constexpr):
+    at, value = indices(B), n + 1
+    for _ in tl.static_range(32):
+        value = value * value if SQUARES else (value + n // value) // 2
+    tl.store(Y + at, (at + value).to(tl.float32), at < n)
+
+
+@triton.jit
 def matmul(A, W, C, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     row = (tl.program_id(0) * BM + tl.arange(0, BM))[:, None]
     column = (tl.program_id(1) * BN + tl.arange(0, BN))[None, :]
