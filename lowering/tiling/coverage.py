@@ -7,11 +7,11 @@ masked or wraps round. Where the new length reaches no further than the author's
 import functools
 from collections.abc import Iterator, Sequence
 
-from lowtune.lowering.analysis.polynomials import Polynomial, constant
+from lowtune.lowering.analysis.polynomials import Polynomial, constant, product_of
 from lowtune.lowering.ir.ops import ForOp, Op
 from lowtune.lowering.launch_plan import LARGEST_SIZE
 from lowtune.lowering.tiling.effects import Reading, Touch
-from lowtune.lowering.tiling.host import code_of, grid_axes, sum_code, value_code
+from lowtune.lowering.tiling.host import LONGEST_CODE, code_of, grid_axes, shared_parts, sum_code, value_code
 from lowtune.lowering.tiling.terms import (
     BELOW,
     BLOCK,
@@ -43,6 +43,7 @@ class Coverage:
         self._terms = [*reached(form for step in self._own.steps for form in step.forms)]
         # For each side, by block number: how many values it takes, as code.
         self._counts: list[dict[str, str]] = [{} for _ in sides]
+        self._bounds: dict[tuple[Polynomial, int], str | None] = {}
         self.is_regrouped = False
 
     def lines(self) -> Iterator[str]:
@@ -74,7 +75,9 @@ class Coverage:
             if sorted(own[name] for name in names) != ["xyz"[axis] for axis in sorted(axes)]:
                 counts |= {name: f"{name}_{side}" for name in names}
                 blocks = f"lambda x, y, z, X, Y, Z: [{', '.join(own[name] for name in names)}]"
-                yield f"[{', '.join(counts[name] for name in names)}] = counts({blocks}, grid{side}, {sorted(axes)})"
+                key = ", ".join([str(side), f"grid{side}", *_shared_parts(self._sides[side], names)])
+                table = f"counts(({key}), {blocks}, grid{side}, {sorted(axes)})"
+                yield f"[{', '.join(counts[name] for name in names)}] = {table}"
         for name in names:
             if name in tiled:
                 yield from self._same_indices(name)
@@ -150,21 +153,43 @@ class Coverage:
 
     def _largest(self, form: Polynomial, side: int) -> str | None:
         """A bound on its absolute value, as code."""
+        if (form, side) not in self._bounds:
+            code = sum_code(form, {term: self._largest_term(term, side) for term in terms_in(form)}, abs)
+            self._bounds[form, side] = code if code and len(code) <= LONGEST_CODE else None
+        return self._bounds[form, side]
 
-        def of_term(term: Term) -> str | None:
-            count = self._counts[side].get(str(term.detail)) if term.name in (BLOCK, INDEX) else None
-            if term.name == INDEX:
-                return count and f"{count} * {self._sides[side].values.tiled[str(term.detail)]}"
-            if term.code or term.name == LANE:
-                return f"abs({term.code or term.detail})"
-            bounding = {MOVED: 0, "arith.divsi": 0, "arith.remsi": 1}.get(term.name)
-            return count if bounding is None else self._largest(term.inputs[bounding], side)
+    def _largest_term(self, term: Term, side: int) -> str | None:
+        if term.name in (BLOCK, INDEX):
+            name, reading = str(term.detail), self._sides[side]
+            if (count := self._counts[side].get(name)) is None and name in reading.values.loops.values():
+                distance, step = _range(reading, name)
+                count = f"({far} // {step} + 1)" if step > 0 and (far := self._largest(distance, side)) else None
+            return count and (f"{count} * {reading.values.tiled[name]}" if term.name == INDEX else count)
+        if code := _exact(product_of(term), side) or (term.name == LANE and term.detail):
+            return f"abs({code})"
+        if term.name in ("arith.minsi", "arith.maxsi"):
+            first, second = (self._largest(each, side) for each in term.inputs)
+            return first and second and f"max({first}, {second})"
+        bounding = {MOVED: 0, "arith.divsi": 0, "arith.remsi": 1}.get(term.name)
+        bound = None if bounding is None else self._largest(term.inputs[bounding], side)
+        divisor = term.name == "arith.divsi" and _exact(term.inputs[1], side)
+        return f"({bound} // max(1, abs({divisor})))" if bound and divisor else bound
 
-        return sum_code(form, {term: of_term(term) for term in terms_in(form)}, abs)
+
+def _exact(form: Polynomial, side: int) -> str | None:
+    """A number or one term, as code. A sum or a product might wrap round."""
+    if (term := sole_term(form)) is None:
+        return None if form.number is None else str(form.number)
+    return f"grid{side}[{term.owner.axis}]" if term.name == "tt.get_num_programs" else term.code
 
 
 def program_codes(side: Reading) -> dict[str, str]:
     return {name: str(code_of(value, side.values.site)) for value, name in side.values.findings.programs.items()}
+
+
+def _shared_parts(side: Reading, names: Sequence[str]) -> list[str]:
+    blocks = (value for value, name in side.values.findings.programs.items() if name in names)
+    return sorted({part for value in blocks for part in shared_parts(value, side.values.site)})
 
 
 def _unless(test: str, reason: str) -> str:

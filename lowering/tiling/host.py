@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ _CODE = {
 _ARGUMENT = "argument_"
 # Code doubles at each step that uses a value twice, as an unrolled iteration does.
 LONGEST_CODE = 10_000
+# A table of programs takes up to milliseconds to make, and only its few counts are kept.
+KEPT_COUNTS = 2**14
 
 
 def code_of(value: Value, site: Site) -> str | None:
@@ -56,6 +58,13 @@ def grid_axes(code: str | None, letters: str = "xyzXYZ") -> set[int]:
     return {letters.index(letter) % 3 for letter in re.findall(rf"\b[{letters}]\b", code or "")}
 
 
+def shared_parts(value: Value, site: Site) -> set[str]:
+    """The code of its largest parts that are the same in all programs. The arguments reach it only through those."""
+    if not grid_axes(code := str(code_of(value, site))):
+        return {code} if _ARGUMENT in code else set()
+    return {part for operand in value.owner.operands for part in shared_parts(operand, site)}
+
+
 def value_code(form: Polynomial) -> str | None:
     codes: dict[object, str | None] = {term: term.code for term in terms_in(form)}
     return sum_code(form, codes, int)
@@ -76,7 +85,8 @@ class Conditions:
         self.arguments: list[str] = sorted({*re.findall(rf"\b{_ARGUMENT}(\w+)", " ".join(lines))})
         head = f"def refusal(grid0, grid1, {', '.join(_ARGUMENT + name for name in self.arguments)}):"
         body = ["try:", *(f"    {line}" for line in lines), "except ValueError as error:", "    return str(error)"]
-        scope: dict[str, Any] = {"whole": _whole, "least": np.minimum, "most": np.maximum, "counts": _counts}
+        scope: dict[str, Any] = {"whole": _whole, "least": np.minimum, "most": np.maximum}
+        scope["counts"] = functools.partial(_known_counts, {})
         exec("\n    ".join([head, *body]), scope)
         # It takes the two grids, and then the values of `arguments`.
         self.refusal: Callable[..., str | None] = functools.lru_cache(KEPT_GEOMETRIES)(scope["refusal"])
@@ -90,13 +100,24 @@ def _whole(value: Any, low: int = 0) -> Any:
     return value
 
 
-def _counts(blocks: Callable[..., Sequence[Any]], grid: Grid, axes: Sequence[int]) -> list[int]:
+def _known_counts(known: dict[Hashable, list[int] | str], key: Hashable, *table: Any) -> list[int]:
+    """`key` has all that the table depends on, which many sizes share."""
+    if (counts := known.get(key)) is None:
+        if len(known) >= KEPT_COUNTS:
+            known.clear()
+        counts = known[key] = _counts(*table)
+    if isinstance(counts, str):
+        raise ValueError(counts)
+    return counts
+
+
+def _counts(blocks: Callable[..., Sequence[Any]], grid: Grid, axes: Sequence[int]) -> list[int] | str:
     """How many values each block number takes, if the programs along these axes have each combination once."""
     shape = [size if axis in axes else 1 for axis, size in enumerate(grid)]
     if not 0 < math.prod(shape) <= MOST_TABULATED:
-        raise ValueError(f"its program ids are regrouped, and it has no programs or over {MOST_TABULATED}")
+        return f"its program ids are regrouped, and it has no programs or over {MOST_TABULATED}"
     tables = [np.broadcast_to(_whole(each), shape) for each in blocks(*np.indices(shape, np.int64, sparse=True), *grid)]
     counts = [int(table.max()) + 1 for table in tables]
     if math.prod(counts) != math.prod(shape) or np.bincount(np.ravel_multi_index(tables, counts).ravel()).max() > 1:
-        raise ValueError("its programs do not take each tile exactly once at this launch")
+        return "its programs do not take each tile exactly once at this launch"
     return counts

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch
 
+from lowtune.lowering.tiling import host
+from lowtune.lowering.tiling.proof import Claim, prove
 from support import tiled
 from support.compiling import ARCHES
 from support.executing import executed
@@ -53,6 +55,18 @@ def test_a_group_size_is_proved_only_where_it_permutes_the_programs():
     even, ragged = (matrices(tiled.grouped, m, 70, 45, GROUP=2, CUT=False) for m in (127, 191))
     assert verdict(even, GROUP=4) is None and is_same(even, GROUP=4)
     assert "exactly once" in verdict(ragged, GROUP=4) and not is_same(ragged, GROUP=4)
+
+
+def test_sizes_with_the_same_numbers_of_tiles_share_a_table_of_programs(monkeypatch):
+    launch, made, counts = matrices(tiled.grouped, 65, 70, 45, GROUP=2, CUT=False), [], host._counts
+    monkeypatch.setattr(host, "_counts", lambda *table: made.append(table) or counts(*table))
+    conditions = prove(tiled.site(launch), tiled.site(launch, GROUP=4))
+
+    def refusal(m, n):
+        return Claim({}, ((12, 1, 1),) * 2, {"M": m, "N": n, "K": 45}).refusal(conditions)
+
+    assert not any(refusal(m, n) for m in (97, 111, 127) for n in (65, 70)) and len(made) == 2
+    assert "exactly once" in refusal(191, 33)
 
 
 def test_with_no_mask_both_tiles_must_cover_the_same_indices():
@@ -146,6 +160,13 @@ def test_offsets_that_would_overflow_only_with_the_longer_tile_are_refused():
     launch.keywords["N"] = 2**23 + 1
     wide = replace(launch, grid=lambda meta: (-(-meta["N"] // meta["BN"]),), keywords=launch.keywords | {"BN": 64})
     assert verdict(wide, BK=64) is None and "overflow" in verdict(wide, BK=256)
+
+
+def test_a_programs_share_of_a_size_must_leave_room_for_the_longer_tile():
+    launch = flat(tiled.shares, 201, (128,))
+    assert verdict(launch, B=128) is None and is_same(launch, B=128)
+    large, largest = (replace(launch, keywords=launch.keywords | {"n": n}) for n in (2**29 + 1, 2**31 - 4096 + 1))
+    assert verdict(large, B=8192) is None and "overflow" in verdict(largest, B=8192)
 
 
 @pytest.mark.gpu

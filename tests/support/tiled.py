@@ -123,6 +123,16 @@ def loaded_length(X, Y, n, B: tl.constexpr):
 
 
 @triton.jit
+def shares(X, Y, n, B: tl.constexpr):
+    share = (n - 1) // tl.num_programs(0) + 1
+    first = tl.program_id(0) * share
+    end = tl.minimum(first + share, n)
+    for start in range(first, end, B):
+        at = start + tl.arange(0, B)
+        tl.store(Y + at, tl.load(X + at, at < end), at < end)
+
+
+@triton.jit
 def row_sums(X, Y, n, B: tl.constexpr):
     row = indices(B)[:, None]
     x = tl.load(X + row * 4 + tl.arange(0, 4)[None, :], row < n // 4, 0.0)
