@@ -61,12 +61,42 @@ def test_a_tile_with_no_autotuner_is_tried_first_recorded_and_served_over_a_rang
     assert [trial.changes for trial in result.history[1:]] == [{"BLOCK": each} for each in (128, 32, 256)]
     assert (result.proved, result.named) == ({"BLOCK": 256}, {}) and "only the check" not in summary
     assert "proved from the IR" in summary and "not proved for LEVELS: at line 7" in summary
-    entries = read_presets(out)[0].entries
+    entries = [each for each in read_presets(out)[0].entries if not each.is_as_shipped]
     assert all(each.proved == ["BLOCK"] for each in entries) and any(each.match.has_ranges for each in entries)
     with lowtune.apply(out):
         run = runpy.run_path(str(tmp_path / "main.py"))["run"]
         run(50_001), run(77_777), run(77_779)
     assert [each.grid[0] for each in driver.launches] == [196, 304, 304]
+
+
+@pytest.mark.parametrize("warps", [4, 2], ids=["as shipped", "with what gains on the author's tile"])
+def test_where_a_proof_does_not_hold_its_tile_is_passed_over_in_silence(tmp_path, driver, warps):
+    def share(settings):
+        tile = settings.get("BLOCK", 64), settings.get("num_warps", 4)
+        return {(128, 4): 0.5, (256, 4): 0.6, (32, 4): 0.7, (64, 2): 0.9}.get(tile, 1)
+
+    def fault(task, candidate, _):
+        assert task.launch.keywords["n"] % candidate.settings["BLOCK"] == 0
+
+    configs = f"[triton.Config(dict(BLOCK=64), num_warps=each) for each in {sorted({4, warps})[::-1]}]"
+    program = PROGRAM.replace("@triton.jit", f"@triton.autotune({configs}, [])\n@triton.jit")
+    program, out = program.replace(", at < n", "").replace("BLOCK=64, LEVELS", "LEVELS"), tmp_path / "out"
+    (tmp_path / "odd").mkdir()
+    saved, odd = (
+        capture_as_if_run(tmp_path / at, program.replace("50_001", n)) for at, n in (("", "512"), ("odd", "576"))
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        script_device(patch, lambda _: 100.0, share, fault)
+        patch.setattr("lowtune.launch.gpu.current_gpu", lambda: GPU)
+        idle = [f"{name}=auto" for name in KNOBS if name != "num_warps"]
+        assert succeeds(tune(request(saved, idle, trials=6), out))
+        with lowtune.apply(out, strict=True):
+            kernel = runpy.run_path(str(tmp_path / "main.py"))["quantise"]
+            for n in (1024, 1088):
+                ran = kernel[lambda meta: (meta["n"] // meta["BLOCK"],)](torch.ones(n), torch.ones(n), n, LEVELS=16)
+        assert succeeds(verifying.verify(out, request(odd)))
+    assert [each.grid[0] for each in driver.launches] == [8, 17]
+    assert ran.metadata.num_warps == warps
 
 
 @pytest.fixture
@@ -159,6 +189,14 @@ def test_a_heuristic_must_give_the_same_with_both_tiles(applied, driver):
     with pytest.warns(lowtune.PresetWarning, match="heuristic may give another TRAP"):
         launch(kernel, 1056, B=32)
     assert [each.grid[0] for each in driver.launches] == [8, 9, 33]
+
+
+def test_a_heuristic_that_keeps_the_tile_for_another_kernel_keeps_the_authors(applied, driver):
+    shown = []
+    wrap = triton.heuristics({"TRAP": lambda given: bool(shown.append(given["B"]))})
+    kernel = applied(tiled.program_trap, {"B": 128}, wrap, heuristics={"TRAP": "any bool"}, B=32)
+    launch(kernel, 1024, B=32), launch(kernel, 1024, B=32)
+    assert driver.launches[-1].grid[0] == 8 and shown[-3:] == [32, 128, 32]
 
 
 def test_a_hook_may_read_the_tile_so_none_is_proved(applied, driver):

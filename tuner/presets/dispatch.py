@@ -83,14 +83,16 @@ class Dispatcher:
         for route in choice.routes:
             if (compiled := route.launch(values, pointers, grid)) is not None:
                 return compiled
-        next((choice.uses or choice.misses or self._first_miss(choice)).steps)
+        # An entry for launches as shipped must not hide why one that gains did not run, unless that is to be expected.
+        uses = choice.uses if not choice.routes or all(route.is_unproved for route in choice.routes) else None
+        next((uses or choice.misses or self._first_miss(choice)).steps)
         stock = choice.stock if choice.state == launch_state(self._kernel) else None
         if stock and (compiled := stock.launch(values, pointers, grid)) is not None:
             return compiled
         return self._as_shipped(args, grid, kwargs)
 
     def _first_miss(self, choice: _Choice) -> Count:
-        reason = choice.routes[0].reason if choice.routes else choice.reason
+        reason = min(choice.routes, key=lambda route: route.is_unproved).reason if choice.routes else choice.reason
         misses = self._usage_log.misses(self._kernel.__name__, choice.arguments, reason)
         # In strict mode this raises, and so does the next miss.
         self._complain(self._kernel.__name__, reason)
@@ -132,8 +134,7 @@ class Dispatcher:
             entries, reason = selection.entries_for(each)
             for served in entries:
                 if served.entry.is_as_shipped:
-                    # It must not hide why an entry that gains did not run.
-                    uses = None if routes or reason != NO_ENTRY else self._usage_log.uses(served.entry)
+                    uses = self._usage_log.uses(served.entry) if reason == NO_ENTRY else None
                     break
                 kind = ProvedRoute if served.origin.proved else Route
                 routes.append(kind(selection, served, each, keyer, self._usage_log.uses(served.entry)))

@@ -47,7 +47,7 @@ class ProvedRoute(Route):
         self, selection: Selection, served: Served, stopped: Intercepted, keyer: LaunchKey, uses: Count
     ) -> None:
         super().__init__(selection, served, stopped, keyer, uses)
-        launch, self._proved = stopped.launch(), served
+        launch, self._proved, self._varying = stopped.launch(), served, served.entry.match.varying
         tiles = {name: value for name, value in served.authors_settings.items() if name in launch.kernel.arg_names}
         self._authors = Recipe(launch.kernel, launch.layers, tiles, launch.keywords)
         # By the heuristics' values.
@@ -55,30 +55,35 @@ class ProvedRoute(Route):
         self._quick: _Quick | None = None
 
     def launch(self, values: Values, pointers: tuple[int, ...], grid: Any) -> Any:
+        ours = None
         try:
-            if (quick := self._quick) and (new := quick.known.get(grid, values)):
-                proof = quick.proof
+            if quick := self._quick:
+                new, proof = quick.known.get(grid, values) or self._checked(quick, values, grid), quick.proof
             else:
-                new, proof = self._checked(values, grid)
+                ours, proof = self._resolved(values, grid)
         except Exception as error:
             # The program's grid or heuristics may raise anything.
             reason = str(error) if isinstance(error, KnobRefused) else f"{type(error).__name__}: {error}"
-            return self._failed(f"its tile is not proved here: {reason}")
-        return None if Route.launch(self, values, pointers, new) is None else proof.returned
-
-    def _checked(self, values: Values, grid: Any) -> tuple[Grid, _Proof]:
-        if quick := self._quick:
-            new, old = (grid(quick.ours(values)), grid(quick.theirs(values))) if callable(grid) else (grid, grid)
-            new, old, sizes, proof = _sizes(*new), _sizes(*old), quick.sizes(values), quick.proof
+            self.reason, self.is_unproved = f"its tile is not proved here: {reason}", True
+            return None
+        if ours:
+            ran = self._run_completed(values, pointers, ours.keywords, ours.grid, (*ours.derived.values(),))
         else:
-            old, new, sizes, proof = self._resolved(values, grid)
-        if reason := proof.conditions.refusal(old, new, *sizes):
-            raise KnobRefused(reason)
-        if self._quick:
-            self._quick.known.add(grid, values, new)
-        return new, proof
+            ran = Route.launch(self, values, pointers, new)
+        return None if ran is None else proof.returned
 
-    def _resolved(self, values: Values, grid: Any) -> tuple[Grid, Grid, Values, _Proof]:
+    def _failed(self, reason: str) -> Any:
+        self.reason, self.is_unproved = reason, False
+
+    def _checked(self, quick: _Quick, values: Values, grid: Any) -> Grid:
+        ours, theirs = (grid(quick.ours(values)), grid(quick.theirs(values))) if callable(grid) else (grid, grid)
+        if reason := quick.proof.conditions.refusal(_sizes(*theirs), new := _sizes(*ours), *quick.sizes(values)):
+            raise KnobRefused(reason)
+        quick.known.add(grid, values, new)
+        return new
+
+    def _resolved(self, values: Values, grid: Any) -> tuple[Call, _Proof]:
+        # The author's come last, so a grid or a heuristic that keeps what it was shown keeps their tile.
         ours, theirs = (self._call(recipe, values, grid) for recipe in (self._recipe, self._authors))
         check_heuristics(ours, theirs)
         # Two functions may have one name.
@@ -93,7 +98,11 @@ class ProvedRoute(Route):
         if not derived and {*read} <= {*names} - self._recipe.overridden:
             sizes = picker([*map(names.index, read)])
             self._quick = _Quick(proof, KnownGrids(names, read), self._binder(ours), self._binder(theirs), sizes)
-        return theirs.grid, ours.grid, (*map(ours.keywords.get, read),), proof
+        if reason := proof.conditions.refusal(theirs.grid, ours.grid, *map(ours.keywords.get, read)):
+            raise KnobRefused(reason)
+        if self._quick:
+            self._quick.known.add(grid, values, ours.grid)
+        return ours, proof
 
     def _proof(self, ours: Call, theirs: Call) -> _Proof | str:
         args, kwargs = theirs.spread
@@ -114,9 +123,7 @@ class ProvedRoute(Route):
         }
         grid, found = recipe.complete(keywords, grid)
         derived = dict(zip(recipe.derived_names, found, strict=True))
-        return Call(
-            self._kernel, keywords, recipe.knobs, grid, recipe.configs, derived, self._proved.entry.match.varying
-        )
+        return Call(self._kernel, keywords, recipe.knobs, grid, recipe.configs, derived, self._varying)
 
     def _binder(self, call: Call) -> Callable[[Values], Any]:
         arguments = self._kernel.arg_names

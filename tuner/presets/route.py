@@ -69,6 +69,8 @@ class Route:
         self._is_plain = not (self._recipe.derived_names or launch.has_hooks)
         self._direct: tuple[Launcher, Callable[[tuple[Any, ...]], Any]] | None = None
         self.reason = ""
+        # Whether the `reason` is only that a proof does not reach the launch, which is no fault of the entry's.
+        self.is_unproved = False
 
     def launch(self, values: tuple[Any, ...], pointers: tuple[int, ...], grid: Any) -> Any:
         """The binary that ran, or None, with the `reason`."""
@@ -98,6 +100,16 @@ class Route:
             grid, derived = self._recipe.complete(keywords, grid)
         except Exception as error:
             return self._failed(f"{FAILING}: {type(error).__name__}")
+        return self._run_completed(values, pointers, keywords, grid, derived)
+
+    def _run_completed(
+        self,
+        values: tuple[Any, ...],
+        pointers: tuple[int, ...],
+        keywords: dict[str, Any],
+        grid: Grid,
+        derived: tuple[Plain, ...],
+    ) -> Any:
         # Two functions may have one name, and a hook may set a descriptor's block.
         decided: tuple[Any, ...] = (
             *derived,

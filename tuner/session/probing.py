@@ -1,5 +1,6 @@
 """Checks and times a family's best settings at a few of its sizes, as binaries that do not rely on those sizes."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from lowtune.lowering.knobs.registry import find_knob
 from lowtune.lowering.lower import Survey
 from lowtune.presets.schema import Entry, Support
 from lowtune.profiles.comparison import Comparison, compare
-from lowtune.profiles.runs import LaunchResult, ranked
+from lowtune.profiles.runs import LaunchResult, Trial, ranked
 from lowtune.search.budget import shortest_us
 from lowtune.session.domains import Domain, Tier
 from lowtune.session.entries import entry_for
@@ -62,6 +63,7 @@ def options_for(
     """`task` is the lead's, `results` are the family's searches, and `stored` the folder's earlier winners."""
     winners = [each.config for each in results if each.verdict == "gain"] + [*map(task.settings, stored)]
     others = [settings for each in results if each.verdict == "gain" for settings in _runners_up(each, task)]
+    winners += [settings for each in results if each.verdict == "gain" for settings in _best_unproved(each, task)]
     # Never retry a failed config: a data race can pass by luck.
     failed = [t.changes for each in results for t in each.history if t.status in ("wrong", "run_error", "run_timeout")]
     tiers = domain.tiers if any(_knobs(each, task) for each in winners) else [Tier.NOTHING]
@@ -146,9 +148,19 @@ def _runners_up(result: LaunchResult, task: TuningTask) -> Iterator[Settings]:
     unlike = (
         t for t in ranked(result.history) if (t.cost or 1) < 1 and not result.changes.items() <= t.changes.items()
     )
-    shipped = {name: value for name, value in result.config.items() if name not in result.changes}
     for trial, _ in zip(unlike, range(RUNNERS_UP), strict=False):
-        yield task.settings({}) | shipped | trial.changes
+        yield _settings_of(trial, result, task)
+
+
+def _best_unproved(result: LaunchResult, task: TuningTask) -> Iterator[dict[str, Plain]]:
+    """What would have won with no proved tile, for the launches at which the winner's proof does not hold."""
+    faster = (_settings_of(trial, result, task) for trial in ranked(result.history) if (trial.cost or 1) < 1)
+    return itertools.islice(filter(task.is_authors, faster), bool(result.proved))
+
+
+def _settings_of(trial: Trial, result: LaunchResult, task: TuningTask) -> dict[str, Plain]:
+    shipped = {name: value for name, value in result.config.items() if name not in result.changes}
+    return task.settings({}) | shipped | trial.changes
 
 
 def _knobs(settings: Settings, task: TuningTask) -> set[str]:

@@ -36,15 +36,16 @@ class Ranges:
         # What is wrong at one size is not to be trusted at the others.
         wrong = {option.settings for probe in probes for option in probe.wrong}
         options = [*{option: None for probe in probes for option in probe.timings if option.settings not in wrong}]
-        self._segments: list[Segment] = []
-        for tier in Tier:
-            own = sorted((each for each in options if each.tier is tier), key=lambda each: len(each.settings))
-            self._segments += [each for each in self._divided(own) if tier is Tier.NOTHING or self._adds(each)]
+        self._segments = self._layered(options)
+        proved = {option for probe in probes for option, entry in probe.entries.items() if entry.proved}
+        if any(each.option in proved for each in self._segments):
+            # For the launches at which the proof does not hold.
+            beneath = self._layered([each for each in options if each not in proved])
+            self._segments = [each for each in beneath if each not in self._segments] + self._segments
 
     def chosen(self, probe: Probe) -> Option | None:
         """What will run at that launch."""
-        serving = (each.option for each in reversed(self._segments) if each.option and probe in each.probes)
-        return next(serving, None)
+        return _serving(self._segments, probe)
 
     def entries(self, evidence: Support) -> Iterator[Entry]:
         """Those that take precedence come last."""
@@ -71,6 +72,13 @@ class Ranges:
         down = FAR_DOWN if round(_speedup(option, self._groups[0]), 3) >= CLEAR_GAIN else DOWN
         shortest = min(probe.baseline_us for probe in self._groups[0])
         return max(1, min(down, shortest / least)) if (least := shortest_us(dict(option.settings))) else down
+
+    def _layered(self, options: list[Option]) -> list[Segment]:
+        segments: list[Segment] = []
+        for tier in Tier:
+            own = sorted((each for each in options if each.tier is tier), key=lambda each: len(each.settings))
+            segments += [each for each in self._divided(own) if tier is Tier.NOTHING or _adds(each, segments)]
+        return segments
 
     def _divided(self, options: list[Option]) -> list[Segment]:
         """Taking the longest run each time gives the fewest."""
@@ -118,10 +126,15 @@ class Ranges:
     def _is_gain(self, timing: Comparison | None) -> bool:
         return timing is not None and timing.is_gain(self._min_gain)
 
-    def _adds(self, segment: Segment) -> bool:
-        """Whether it is clearly faster somewhere than the more general entries, and nowhere slower."""
-        leads = [_speedup(segment.option, [each]) / _speedup(self.chosen(each), [each]) for each in segment.probes]
-        return segment.option is not None and max(leads) > SLACK and min(leads) >= NO_SLOWER
+
+def _serving(segments: Sequence[Segment], probe: Probe) -> Option | None:
+    return next((each.option for each in reversed(segments) if each.option and probe in each.probes), None)
+
+
+def _adds(segment: Segment, general: Sequence[Segment]) -> bool:
+    """Whether it is clearly faster somewhere than the more general entries, and nowhere slower."""
+    leads = [_speedup(segment.option, [each]) / _speedup(_serving(general, each), [each]) for each in segment.probes]
+    return segment.option is not None and max(leads) > SLACK and min(leads) >= NO_SLOWER
 
 
 def _speedup(option: Option | None, probes: Sequence[Probe]) -> float:

@@ -7,7 +7,7 @@ from pathlib import Path
 from lowtune.capture.store import Capture
 from lowtune.device.requests import Check
 from lowtune.device.rules import Strictness
-from lowtune.evaluate.admission import device_rejection
+from lowtune.evaluate.admission import Rejected, compile_all, device_rejection
 from lowtune.evaluate.task import BASELINE_SECONDS, TuningTask
 from lowtune.files import scratch_folder
 from lowtune.launch.settings import Settings
@@ -106,6 +106,9 @@ def _wrong_ranges(entries: list[Entry], task: TuningTask, tuner: Tuner, request:
     wrong = []
     for entry in (entry for entry in entries if entry.match.has_ranges and entry.settings and fits(task.launch, entry)):
         check = Check(task.candidate(entry.settings, entry.match.varying), is_final=True)
+        # Where its proof does not hold the entry never runs, and its tile may leave the tensors.
+        if entry.proved and isinstance(compile_all(task, [check.candidate], tuner.pool, BASELINE_SECONDS)[0], Rejected):
+            continue
         if (fault := tuner.device_for(task).call(check, tuner.config.compile_timeout)) is not None:
             request.observer.warn(f"an entry of {task.name} for a range is dropped: {device_rejection(fault).message}")
             wrong.append(entry)
