@@ -74,7 +74,8 @@ class Terms:
 
 
 def terms_in(form: Polynomial) -> list[Term]:
-    return [*{atom: None for product, _ in form.terms for atom in product if isinstance(atom, Term)}]
+    """In the order in which they were made. A polynomial's own follows addresses, which differ between processes."""
+    return sorted((atom for atom in form.atoms if isinstance(atom, Term)), key=lambda term: term.index)
 
 
 def sole_term(form: Polynomial) -> Term | None:

@@ -149,6 +149,11 @@ def test_an_unrolled_iteration_on_a_scalar_is_judged_at_once():
     assert verdict(launch, B=64) is None and is_same(launch, B=64)
 
 
+def test_a_verdict_is_the_same_each_time_where_two_equal_tiles_have_one_stride():
+    launch = matrices(tiled.matmul, 70, 1, 1)
+    assert len({verdict(launch, BM=64) for _ in range(12)}) == 1
+
+
 def test_arguments_that_overlap_are_proved_only_in_place():
     storage = tiled.whole(300)
     assert verdict(flat(tiled.scale, 201, X=storage, Y=storage), B=64) is None
