@@ -16,7 +16,7 @@ from lowtune.launch.arguments import tensors
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.types import bit_width
 from support.executing import Machine, _box
-from support.parameters import bound
+from support.parameters import bound, planned
 
 PATIENCE_SECONDS = 20
 IDLE = ("gpu.barrier", "ttg.barrier", "ttg.local_dealloc", "ttng.fence_async_shared", "ttng.async_tma_store_wait")
@@ -27,7 +27,8 @@ def executed_by_groups(binary, launch):
     call = launch.resolve({})
     machine, (site, passed) = Groups(tensors(call.arguments).values()), bound(binary, call, "sm90")
     module = Module(re.sub(r" \{async_task_id = [^>]*>\}|async_task_id = [^>]*>, ", "", binary.asm["ttgir"]))
-    machine.launch(binary, call, site.at(module), dict(zip(module.kernel.parameters, passed.values(), strict=True)))
+    passed = dict(zip(module.kernel.parameters, passed.values(), strict=True))
+    machine.launch(planned(binary, call)[0], site.at(module), passed)
     return np.concatenate([*machine.storages.values()])
 
 
