@@ -10,7 +10,8 @@ The pass takes the whole kernel. Left to choose for itself, it has these faults 
 - It aborts on a `tl.assume`, on a scan, and on a dot before the loop.
 - It aborts if it gives the producer a load through pointers.
 - It aborts on a loop after a loop, so a short one is unrolled first. Example: the diagonal of causal attention.
-- It aborts if it halves a row's reduction that does not follow from the first dot.
+- It aborts if it halves a row's reduction, or a tile that a loop carries, that does not follow from the first dot.
+- It halves a tile that is one dot's first operand even for a dot that takes it as its second.
 - Where it cannot halve the rows, both consumers do all the work.
 - It adds the second half's offset to the first coordinate, whichever axis that is, and to other users of that value.
 """
@@ -18,7 +19,7 @@ The pass takes the whole kernel. Left to choose for itself, it has these faults 
 from typing import NamedTuple
 
 from lowtune.lowering.analysis.accesses import find_accesses
-from lowtune.lowering.analysis.dataflow import ELEMENTWISE, ancestors, innermost_loops
+from lowtune.lowering.analysis.dataflow import ELEMENTWISE, ancestors, innermost_loops, is_loaded, sources
 from lowtune.lowering.analysis.hazards import has_impure_code, is_ordered, shares_written_storage
 from lowtune.lowering.analysis.prover import Prover
 from lowtune.lowering.errors import KnobRefused
@@ -162,7 +163,8 @@ def _assign_tasks(module: Module, maxnreg: int | None) -> list[_Work]:
         if op.name == "tt.descriptor_store":
             _store_as_matrix(op)
         add_stand_in(module, op)
-    consumers = (1, 2) if _can_halve(module) and _tie_dots(module, inner) else (1,)
+    is_halved = _can_halve(module) and _tie_dots(module, inner) and _rows_follow_from(module, dots[0])
+    consumers = (1, 2) if is_halved else (1,)
     least = (PRODUCER_REGISTERS + CONSUMER_REGISTERS * len(consumers)) / (1 + len(consumers))
     if maxnreg and maxnreg < least:
         raise KnobRefused(f"with warp_specialize, the warps would wait for more registers than maxnreg={maxnreg} gives")
@@ -219,9 +221,22 @@ def _can_halve(module: Module) -> bool:
     columns = [op.operands[0] for op in module.find("tt.expand_dims") if op.axis == 0]
     columns += [op.operands[-1] for op in module.find("ttg.memdesc_trans")]
     is_turned = any(each.owner.name == _DOT for each in ancestors([*columns, *(op.operands[1] for op in dots)]))
+    left, right = (ancestors((dot.operands[side] for dot in dots), _sources_until_dots) for side in (0, 1))
+    is_turned |= any(is_loaded(each) and is_matrix(each.owner) for each in left & right)
     is_across = not is_turned and all(op.axis == 1 and len(op.operands) == 1 for op in module.find("tt.reduce"))
     is_flat = all(len(op.operands) == 4 - len(op.results) and len(op.shape) == 2 for op in module.find(*_DESCRIBED))
     return is_across and is_flat and all(dot.shape[0] >= 2 * GROUP_ROWS for dot in dots)
+
+
+def _sources_until_dots(value: Value) -> list[Value]:
+    return [] if value.owner.name == _DOT else sources(value)
+
+
+def _rows_follow_from(module: Module, dot: Op) -> bool:
+    """Whether each reduction follows from the dot, and each tile of its rows that a loop carries from some dot."""
+    carried = (each for loop in module.kernel.loops for each in loop.yielded if each.owner.shape[:1] == dot.shape[:1])
+    is_reached = all(dot.result in ancestors(op.operands) for op in module.find("tt.reduce"))
+    return is_reached and all(any(each.owner.name == _DOT for each in ancestors([tile])) for tile in carried)
 
 
 def _tie_dots(module: Module, loop: ForOp) -> bool:

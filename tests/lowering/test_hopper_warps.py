@@ -37,6 +37,7 @@ def tiled(A, B, C, Extra, m, n, k, ROWS: tl.constexpr, FORM: tl.constexpr):
         A, C, m = A + first * k, C + first * n, tl.load(Extra + tl.program_id(2) + 1).to(tl.int32) - first
     tl.assume(k >= 0)
     inner, total = tl.arange(0, 32), tl.zeros((ROWS, 64), tl.float32)
+    scales = Extra + row
     for _ in tl.static_range(2 if FORM == "two loops" else 1):
         for done in range(0, k, 32):
             at = (done + inner)[None, :] * m + row[:, None] if FORM == "turned" else row[:, None] * k + done + inner
@@ -44,6 +45,9 @@ def tiled(A, B, C, Extra, m, n, k, ROWS: tl.constexpr, FORM: tl.constexpr):
             b = tl.load(B + (done + inner)[:, None] * n + column, (inner < k - done)[:, None] & (column < n), 0.0)
             if FORM == "scaled":
                 total += tl.dot(a, b) * tl.load(Extra + row + done, row < m, 0.0)[:, None]
+            elif FORM == "advances scales":
+                total += tl.dot(a, b) * tl.load(scales, row < m, 0.0)[:, None]
+                scales += 32
             else:
                 total = tl.dot(a, b * 2 if FORM == "doubled" else b, total)
     if FORM == "biased":
@@ -54,6 +58,8 @@ def tiled(A, B, C, Extra, m, n, k, ROWS: tl.constexpr, FORM: tl.constexpr):
         tl.store(C + row[:, None] * n + column, 0.0, (row < m)[:, None] & (column < n))
     if FORM == "sums columns":
         total -= tl.sum(total, 0)[None, :]
+    if FORM == "norms":
+        total *= tl.sum(tl.load(Extra + row[:, None] + inner, (row < m)[:, None], 0.0), 1)[:, None]
     if FORM == "scans":
         total = tl.cumsum(total, 1)
     if FORM == "ranks":
@@ -151,6 +157,8 @@ def test_one_binary_serves_other_sizes(settings):
         ("plain", 64, {"persistent": 1}, 1),
         ("sums columns", 128, {}, 1),
         ("ranks", 128, {}, 1),
+        ("norms", 128, {}, 1),
+        ("advances scales", 128, {}, 1),
     ],
 )
 def test_forms_of_products(form, rows, settings, consumers):
@@ -168,6 +176,22 @@ def test_causal_attention_with_a_loop_for_its_diagonal(keys, settings):
     expected = attended(launch)
     results = torch.from_numpy(executed_by_groups(binary, launch)).view(torch.float32)[-expected.numel() :]
     torch.testing.assert_close(results.view_as(expected).double(), expected, rtol=0, atol=3e-3)
+
+
+@triton.jit
+def both_sides(Q, K, Out, count):
+    at = tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128)
+    q, total = tl.load(Q + at), tl.zeros((128, 128), tl.float32)
+    for done in range(count):
+        total = tl.dot(q, tl.load(K + done * 128 * 128 + at), total)
+    tl.store(Out + at, tl.dot(tl.load(K + at), q, total))
+
+
+def test_a_tile_on_both_sides_of_dots_stays_whole():
+    launch = launch_of(both_sides, (1,), small_integers(128, 128), small_integers(3, 128, 128), torch.ones(128, 128), 3)
+    binary = compiled(launch, "sm90", **ON)
+    assert_specialised(binary, 1)
+    assert_same(binary, launch)
 
 
 def test_the_loop_over_programs_may_be_the_only_one():
