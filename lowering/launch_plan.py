@@ -130,6 +130,10 @@ class Planner:
         self._geometries = functools.lru_cache(KEPT_GEOMETRIES)(self._worked_out)
 
     @property
+    def needs_only_grid(self) -> bool:
+        return not (self._each or self.parts)
+
+    @property
     def added_types(self) -> list[str]:
         """Of the arguments that follow the kernel's own."""
         sizes = bool(self._groups and not self._groups.programs) + 3 * bool(self._blocks and not self._blocks.grid)

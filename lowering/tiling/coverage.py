@@ -142,7 +142,9 @@ class Coverage:
             values, others = side.values, self._sides[1 - number].values.widened
             for form, op in values.widened.items():
                 has_block = any(each.name == BLOCK and each.detail in values.tiled for each in terms_in(form))
-                if form not in others or has_block or value_code(form):
+                # An argument by itself fits its type. A condition on a seed would make every launch a new one.
+                is_argument = (_exact(form, number) or "").isidentifier()
+                if not is_argument and (form not in others or has_block or value_code(form)):
                     sizes[self._largest(form, number) or _unbounded(op)] = None
             loops = (loop for loop, name in values.loops.items() if name in values.tiled and loop.bits == 32)
             ends = [values.form(loop.upper) + values.form(loop.step) for loop in loops]

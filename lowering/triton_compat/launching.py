@@ -37,9 +37,14 @@ class PlannedKernel(compiler.CompiledKernel):  # type: ignore[misc]
         self.src.signature = {**self.src.signature, **added}
         super()._init_handles()
 
+    @property
+    def unplanned(self) -> Any:
+        """Triton's launcher, which takes the planned grid and arguments."""
+        return super().run
+
     @functools.cached_property
     def run(self) -> Any:
-        launch, planner, stock, thread = super().run, self.planner, self.stock, threading.local()
+        launch, planner, stock, thread = self.unplanned, self.planner, self.stock, threading.local()
         launch_in_parts = planner.parts and in_parts(launch, planner.parts, active_driver().get_device_interface())
 
         def launch_planned(x: int, y: int, z: int, stream: int, function: int, packed: Any, *rest: Any) -> Any:
@@ -104,7 +109,20 @@ def direct_launcher(
             run(x, y, z, current_stream(device), function, metadata, None, None, None, *as_addresses(pool))
         return compiled
 
-    return launch
+    if not (isinstance(compiled, PlannedKernel) and run is not compiled.unplanned and compiled.planner.needs_only_grid):
+        return launch
+    planner, unplanned = compiled.planner, compiled.unplanned
+    plan_for = functools.lru_cache(KEPT_GEOMETRIES)(lambda *grid: planner(grid, ()))
+
+    def launch_on_plan(x: int, y: int, z: int, pool: Any) -> Any:
+        entering, leaving = runtime.launch_enter_hook, runtime.launch_exit_hook
+        plan = plan_for(int(x), int(y), int(z))
+        if plan is None or getattr(entering, "calls", entering) or getattr(leaving, "calls", leaving):
+            return launch(x, y, z, pool)
+        unplanned(*plan[0], current_stream(device), function, metadata, None, None, None, *as_addresses(pool), *plan[1])
+        return compiled
+
+    return launch_on_plan
 
 
 def needs_scratch(compiled: Any) -> bool:

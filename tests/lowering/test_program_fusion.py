@@ -24,7 +24,10 @@ from support.zoo import CASES, make_case
 ANY_GRID = {"varying": "grid"}
 REFUSED = {
     **dict.fromkeys(
-        ["matmul", "small_matmul", "fp8", "split_matmul", "nested_loops", "attention", "packed_matmul"],
+        [
+            *("matmul", "small_matmul", "fp8", "split_matmul", "nested_loops", "attention", "packed_matmul"),
+            *("routed_matmul", "sequences"),
+        ],
         "matmul of its own",
     ),
     **{"while_loop": "no rule for scf.while", "descriptors": "no rule for", "own_descriptors": "no rule for"},

@@ -34,6 +34,11 @@ def test_masked_tiles_are_proved_at_ragged_sizes_and_give_the_same(shaped, kerne
             assert verdict(launch, B=length) is None and is_same(launch, B=length)
 
 
+def test_a_seed_is_no_part_of_the_conditions():
+    launch = flat(tiled.noise, 201, seed=7)
+    assert prove(tiled.site(launch), tiled.site(launch, B=128)).arguments == ["n"]
+
+
 @pytest.mark.parametrize("keywords", [{}, {"GROUP": 2, "CUT": True}])
 def test_a_matmuls_tiles_and_group_are_proved_alone_and_together(keywords):
     moves = [{"BM": 64}, {"BN": 16}, {"BK": 64}, {"BM": 16, "BN": 64, "BK": 16}]

@@ -90,6 +90,12 @@ def dropout_in_place(X, Y, n, B: tl.constexpr):
 
 
 @triton.jit
+def noise(X, Y, n, seed, B: tl.constexpr):
+    at = indices(B)
+    tl.store(Y + at, tl.rand(seed, at), at < n)
+
+
+@triton.jit
 def count_values(X, Y, n, B: tl.constexpr):
     at = indices(B)
     tl.atomic_add(Y + tl.load(X + at, at < n).to(tl.int32) + 4, 1.0, at < n)

@@ -57,7 +57,7 @@ def test_constexprs_are_searched_only_where_that_is_safe(folder):
     assert offered[0]["CHUNK"] == [256, 4096]
     assert "heuristic" in fixed[0]["WHOLE"]
     assert "host computed the grid" in fixed[1]["BLOCK"]
-    assert {"BLOCK", "BACKWARDS"} <= fixed[2].keys()
+    assert "BACKWARDS" in fixed[2] and "BLOCK" in offered[2]
     assert "waves_per_eu" in offered[0] and "maxnreg" in fixed[0]
 
 

@@ -161,6 +161,20 @@ def test_a_known_launch_calls_no_grid_function_unless_that_could_change_its_answ
     assert [each.grid[0] for each in driver.launches] == [8, 8, 8, 8, 31, 31]
 
 
+def test_a_known_grid_follows_a_global_integer(applied, driver):
+    kernel, x, y, called = applied(tiled.unmasked, {"B": 128}, B=32), torch.ones(1024), torch.ones(1024), []
+    grid = eval("lambda meta: (triton.cdiv(count, meta['B']),)", scope := {"triton": triton, "count": 1024})
+    kernel[grid](x, y, 1024, B=32)
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+    try:
+        kernel[grid](x, y, 1024, B=32)
+    finally:
+        sys.setprofile(None)
+    scope["count"] = 512
+    kernel[grid](x, y, 1024, B=32)
+    assert grid.__code__ not in called and [each.grid[0] for each in driver.launches] == [8, 8, 4]
+
+
 @pytest.mark.parametrize(
     ("trap", "proved", "reason"),
     [("a scan", ["B"], "not proved here: at line .* tt.scan mixes"), ("none", [], "neither the author's")],
