@@ -1,6 +1,6 @@
 """Takes the README's picture from a report. It needs Chromium and Playwright.
 
-lowtune tune examples/attention.py && python scripts/report_picture.py lowtune-out/report.html
+lowtune tune benchmarks/compiled_step.py resnet18 && python scripts/report_picture.py lowtune-out/report.html
 """
 
 import shutil

@@ -1,4 +1,4 @@
-"""Knobs that are searched only when named: in a preset, and in a search on a GPU."""
+"""Knobs that reshape tiles or approximate: in a preset, and in a search on a GPU."""
 
 import pytest
 import torch
