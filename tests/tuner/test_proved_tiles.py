@@ -69,6 +69,17 @@ def test_a_tile_with_no_autotuner_is_tried_first_recorded_and_served_over_a_rang
     assert [each.grid[0] for each in driver.launches] == [196, 304, 304]
 
 
+@pytest.mark.parametrize("listed", [(), (64, 128)])
+def test_a_short_kernel_keeps_to_the_authors_tiles(tmp_path, monkeypatch, listed):
+    tuner = f"@triton.autotune([triton.Config(dict(BLOCK=each)) for each in {listed}], [])\n@triton.jit"
+    program = PROGRAM.replace("@triton.jit", tuner).replace("BLOCK=64, LEVELS", "LEVELS") if listed else PROGRAM
+    saved = capture_as_if_run(tmp_path, program)
+    script_device(monkeypatch, lambda _: 20.0, lambda settings: 64 / settings["BLOCK"])
+    (result,) = tune(request(saved, [f"{name}=auto" for name in KNOBS]), tmp_path / "out").run.launches
+    assert [trial.changes for trial in result.history[1:]] == [{"BLOCK": each} for each in listed[1:]]
+    assert listed or "cost on the host" in result.fixed["BLOCK"]
+
+
 @pytest.mark.parametrize("warps", [4, 2], ids=["as shipped", "with what gains on the author's tile"])
 def test_where_a_proof_does_not_hold_its_tile_is_passed_over_in_silence(tmp_path, driver, warps):
     def share(settings):

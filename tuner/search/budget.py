@@ -23,6 +23,9 @@ LOST = 1.5
 WORTHWHILE, LEAST_PART = 0.04, 0.4
 # A compiled graph has many kernels, which are short and compile quickly.
 GENERATED_PART = 0.6
+# At a new size, a proved tile costs the host about what tensor descriptors do: a second grid, and its conditions.
+PROVED_US = 40
+TOO_SHORT = "under {} us, its cost on the host could outweigh its gain; name it with --space to search it"
 STAGES = ("num_stages", "loop_stages")
 
 
@@ -112,15 +115,32 @@ def outgrows(point: Settings, too_large: Settings) -> bool:
 
 def within_host_pace(space: Space, baseline_us: float, tried: set[str]) -> Space:
     """The user's names stay, as do those that an interrupted search has `tried`."""
+    if space.proved and baseline_us < PROVED_US and tried.isdisjoint(space.proved):
+        space = _without_proved_tiles(space)
     needed = {name: shortest_us({name: "on"}, space.named | tried) for name in space.dimensions}
     costly = {name for name in needed if baseline_us < needed[name]}
-    reason = "under {} us, its cost on the host could outweigh its gain; name it with --space to search it"
     return replace(
         space,
         dimensions=space.dimensions | {name: space.dimensions[name][:1] for name in costly},
-        fixed=space.fixed | {name: reason.format(needed[name]) for name in sorted(costly)},
+        fixed=space.fixed | {name: TOO_SHORT.format(needed[name]) for name in sorted(costly)},
         seeds=[{name: value for name, value in each.items() if name not in costly} for each in space.seeds],
         joint_moves=[{name: value for name, value in each.items() if name not in costly} for each in space.joint_moves],
+    )
+
+
+def _without_proved_tiles(space: Space) -> Space:
+    kept = {
+        name: [
+            value for value in space.dimensions[name] if any(each[name] == value for each in space.permitted_unproved)
+        ]
+        for name in space.proved
+    }
+    return replace(
+        space,
+        dimensions=space.dimensions | kept,
+        fixed=space.fixed | {name: TOO_SHORT.format(PROVED_US) for name in kept if len(kept[name]) == 1},
+        seeds=[each for each in space.seeds if all(each[name] in kept[name] for name in each.keys() & kept.keys())],
+        permitted=space.permitted_unproved,
     )
 
 

@@ -46,6 +46,9 @@ class Space:
     # Values that are tried together, on the best of the seeds.
     joint_moves: list[dict[str, Plain]] = field(default_factory=list)
     tile_limit: TileLimit | None = None
+    # The constexprs that have proved values, and what is permitted without those.
+    proved: list[str] = field(default_factory=list)
+    permitted_unproved: list[dict[str, Plain]] = field(default_factory=list)
 
     @property
     def start(self) -> dict[str, Plain]:
@@ -120,9 +123,10 @@ def build_space(task: TuningTask, overrides: Overrides) -> Space:
     seeds += tile_seeds(task, dimensions) + paired_seeds(task, dimensions)
     # An option that is not safe to change alone stays with the constexprs of its config.
     tied = {*task.constexprs, *task.survey.refusals} - named - free_constexprs(task.launch.kernel).keys()
-    tied -= proved_tiles(task).keys()
-    wholes = [{name: config[name] for name in dimensions if name in tied and name in config} for config in authors]
-    permitted = [dict(each) for each in dict.fromkeys(tuple(whole.items()) for whole in wholes) if each]
+    proved = [name for name in proved_tiles(task) if name in dimensions]
+    permitted = _wholes(authors, [name for name in dimensions if name in tied and name not in proved])
+    own = {name: unchanged[name] for name in proved}
+    unproved = _wholes([own | {**each} for each in authors or [{}]], [name for name in dimensions if name in tied])
     joint_moves: list[dict[str, Plain]] = [
         {name: value for name, value in moves.items() if value in dimensions.get(name, ())}
         for knob in all_knobs().values()
@@ -130,10 +134,16 @@ def build_space(task: TuningTask, overrides: Overrides) -> Space:
         if moves[knob.name] in dimensions.get(knob.name, ())
     ]
     space = Space(dimensions, fixed, pinned, unchanged, seeds, permitted, named, joint_moves=joint_moves)
-    limit = TileLimit.of(task)
+    space, limit = replace(space, proved=proved, permitted_unproved=unproved), TileLimit.of(task)
     # The user's own values are tried whatever they cost.
     space = replace(space, tile_limit=limit) if limit and not named & {*limit.blocks, "num_warps"} else space
     return _constrained(space, task, overrides)
+
+
+def _wholes(configs: Iterable[Settings], names: list[str]) -> list[Point]:
+    """The configs' distinct values for these names."""
+    parts = (tuple((name, config[name]) for name in names if name in config) for config in configs)
+    return [dict(each) for each in dict.fromkeys(parts) if each]
 
 
 def _constrained(space: Space, task: TuningTask, overrides: Overrides) -> Space:

@@ -17,7 +17,7 @@ from lowtune.lowering.lower import Survey
 from lowtune.presets.schema import Entry, Support
 from lowtune.profiles.comparison import Comparison, compare
 from lowtune.profiles.runs import LaunchResult, Trial, ranked
-from lowtune.search.budget import shortest_us
+from lowtune.search.budget import PROVED_US, shortest_us
 from lowtune.session.domains import Domain, Tier
 from lowtune.session.entries import entry_for
 from lowtune.session.tuner import Tuner
@@ -98,6 +98,7 @@ def probe(
     device = tuner.device_for(task)
     found = Probe(task.capture, device.baseline.time_us, device.baseline.tolerances)
     allowed = [each for each in allowed if found.baseline_us >= shortest_us(dict(each.settings), named)]
+    allowed = [each for each in allowed if found.baseline_us >= PROVED_US or task.is_authors(dict(each.settings))]
     twins: dict[str, list[Option]] = {}
     binaries = compile_all(task, [each.candidate for each in allowed], tuner.pool, config.compile_timeout)
     for option, binary in zip(allowed, binaries, strict=True):

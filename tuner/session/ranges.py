@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from lowtune.launch.settings import Plain
 from lowtune.presets.schema import Entry, Support
 from lowtune.profiles.comparison import Comparison
-from lowtune.search.budget import shortest_us
+from lowtune.search.budget import PROVED_US, shortest_us
 from lowtune.session.domains import CLEAR_GAIN, DOWN, FAR_DOWN, Domain, Slot, Tier
 from lowtune.session.probing import NO_SLOWER, Option, Probe
 from lowtune.session.verdict import figures
@@ -71,7 +71,11 @@ class Ranges:
         """How far below the smallest size a gain is to be expected."""
         down = FAR_DOWN if round(_speedup(option, self._groups[0]), 3) >= CLEAR_GAIN else DOWN
         shortest = min(probe.baseline_us for probe in self._groups[0])
-        return max(1, min(down, shortest / least)) if (least := shortest_us(dict(option.settings))) else down
+        is_proved = any(
+            option in probe.entries and probe.entries[option].proved for each in self._groups for probe in each
+        )
+        least = max(shortest_us(dict(option.settings)), PROVED_US * is_proved)
+        return max(1, min(down, shortest / least)) if least else down
 
     def _layered(self, options: list[Option]) -> list[Segment]:
         segments: list[Segment] = []
