@@ -269,3 +269,20 @@ weigh[(512, 8)](torch.ones(512, 8, 64), torch.ones(8, 512, 1), 512, 64, 512)
     assert succeeds(tune(request(saved, only("specialize")), tmp_path / "out"))
     (entry,) = [each for each in read_presets(tmp_path / "out")[0].entries if each.settings]
     assert (entry.match.arguments["token_step"], entry.match.arguments["weights_step"]) == (512, ANY_INT)
+
+
+def test_a_table_of_pages_keeps_any_width_where_the_other_sizes_are_folded(tmp_path, monkeypatch):
+    program = """
+import torch, triton, triton.language as tl
+@triton.jit
+def first_pages(Cache, Pages, Out, pitch, width):
+    at, page = tl.arange(0, 128), tl.load(Pages + tl.program_id(0) * pitch)
+    tl.store(Out + tl.program_id(0) * width + at, tl.load(Cache + page * width + at))
+for n in (8, 16):
+    first_pages[(n,)](torch.ones(512, 128), torch.zeros(n, 128, dtype=torch.int32), torch.ones(n, 128), 128, 128)
+"""
+    saved = capture_as_if_run(tmp_path, program)
+    script_device(monkeypatch, lambda _: 100.0, lambda each: 0.5 if each.get("specialize") == "on" else 1)
+    assert succeeds(tune(request(saved, only("specialize")), tmp_path / "out"))
+    (given,) = [each.match.arguments for each in read_presets(tmp_path / "out")[0].entries if each.settings]
+    assert (given["width"], given["pitch"], str(given["Pages"].shape[1])) == (128, ANY_INT, "any")

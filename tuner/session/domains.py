@@ -46,7 +46,7 @@ class Tier(enum.IntEnum):
     WIDTHS = enum.auto()
     # All that never changed. Of a single launch: the widths, and the integers that do not look like its length.
     CONSTANTS = enum.auto()
-    # Of a single launch, also the strides that stay if only the large tensors' first axes grow.
+    # Also the sizes of tables; and of a single launch, the strides that stay if only the first axes grow.
     STRIDES = enum.auto()
 
 
@@ -74,6 +74,8 @@ class Domain:
         self._large = {name for name in specs if elements[name] >= LARGE_SHARE * max(elements.values())}
         # Lengths, labels and tables of pages, whose sizes follow the data.
         self._tables = {name for name, spec in specs.items() if "float" not in spec.dtype} - self._large
+        # With the integers that address nothing else, such as the pitch of a table of pages.
+        self._of_tables = self._tables | {name for name, tensors in addressing.items() if tensors <= self._tables}
         matrices = [spec for name, spec in specs.items() if len(spec.shape) > 1 and name not in self._tables]
         self._widths = {size for spec in matrices for size in (spec.shape[-1], *spec.strides[-2:])}
         self._is_single = not self._varied and not self.slots()
@@ -167,7 +169,7 @@ class Domain:
         seen, rank = self._seen(name, place), len(spec.shape)
         is_constant, axis = len({*seen}) == 1, place % rank
         is_width = is_constant and seen[0] in self._widths and (place >= rank or axis == rank - 1)
-        if is_constant and self._keeps(tier, is_width):
+        if is_constant and self._keeps(tier, is_width) and not self._is_left_open(tier, name):
             return seen[0]
         is_contiguous = {*self._seen(name, rank + axis)} == {1} and max(self._seen(name, axis)) > 1
         # Triton vectorises an access only where it knows these to be multiples of 16.
@@ -186,7 +188,12 @@ class Domain:
     def _keeps(self, tier: Tier, is_width: bool) -> bool:
         return (tier >= Tier.CONSTANTS and not self._is_single) or (tier is not Tier.NOTHING and is_width)
 
+    def _is_left_open(self, tier: Tier, name: str) -> bool:
+        return tier < Tier.STRIDES and name in self._of_tables
+
     def _keeps_integer(self, tier: Tier, name: str, value: int) -> bool:
+        if self._is_left_open(tier, name):
+            return False
         if tier >= Tier.CONSTANTS and self._is_single:
             is_steady = tier is Tier.STRIDES and name in self._steady
             return (is_steady or value not in self._lengths) and name not in self._outline.extents
