@@ -35,11 +35,8 @@ class Knob(ABC):
     is_option: ClassVar[bool] = False
     # Its values that seldom gain alone, each with the other knobs' values that it needs.
     joint_moves: ClassVar[Sequence[Mapping[str, KnobValue]]] = ()
-    # It costs the host time at each launch, which no GPU timer sees.
-    slows_launches: ClassVar[bool] = False
-    # If so, it is searched for a shorter kernel only when named. Beside an H100, a launch took the host 21 us, and
-    # 33 us with three tensor descriptors to make.
-    shortest_us: ClassVar[int] = 40
+    # If it costs the host time at each launch, which no GPU timer sees: a shorter kernel gets it only when it is named.
+    shortest_us: ClassVar[int] = 0
     # No value changes how much shared memory a kernel takes.
     keeps_shared_memory: ClassVar[bool] = False
     # It may be refused where a range leaves the sizes open.

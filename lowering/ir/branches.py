@@ -16,12 +16,12 @@ from lowtune.lowering.ir.ops import Op, Value
 
 
 def returns_early(module: Module) -> bool:
-    return len(_blocks(module)) > 1
+    return len(blocks_of(module)) > 1
 
 
 def nested_growth(module: Module) -> float:
     """How much longer the kernel becomes. A block is copied for each way that leads to it."""
-    blocks = _blocks(module)
+    blocks = blocks_of(module)
     own = {label: sum(1 + len([*op.walk()]) for op in ops) for label, ops in blocks.items()}
 
     @functools.cache
@@ -33,7 +33,7 @@ def nested_growth(module: Module) -> float:
 
 def nest_blocks(module: Module) -> None:
     """Leaves the kernel one block. Triton allows no return in a loop, so no jump goes back."""
-    body, blocks = module.kernel.body, _blocks(module)
+    body, blocks = module.kernel.body, blocks_of(module)
     jump = blocks[""][-1]
     if not jump.labels:
         return
@@ -67,7 +67,7 @@ class _Brancher(Builder):
         return [self._op("scf.yield", [], 0, arm) for arm in arms]
 
 
-def _blocks(module: Module) -> dict[str, list[Op]]:
+def blocks_of(module: Module) -> dict[str, list[Op]]:
     """Each from its label to its terminator. The first has no label."""
     blocks = {"": (ops := list[Op]())}
     for op in module.kernel.body.ops:

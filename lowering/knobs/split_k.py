@@ -23,6 +23,7 @@ from lowtune.lowering.analysis.dataflow import DOTS
 from lowtune.lowering.analysis.programs import GRID_READS, sharing_hazard
 from lowtune.lowering.analysis.prover import Prover
 from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.ir.branches import blocks_of
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import ForOp, Op, Value
 from lowtune.lowering.ir.signatures import UNKNOWN, type_of
@@ -55,7 +56,7 @@ class SplitK(Knob):
     # The second launch has neither the loop's layouts nor its barriers.
     moves_elements = reshapes_tiles = True
     # It adds a call of the allocator and one of the launcher. A kernel this short already waits for the host.
-    slows_launches, shortest_us = True, 20
+    shortest_us = 20
     # Unpacking weights keeps more programs busy only once each word is loaded once.
     joint_moves = ({"split_k": 4, "index_split": "on"},)
 
@@ -155,12 +156,7 @@ def _sum_type(loop: ForOp, index: int) -> TensorType:
 
 def _ways_to(module: Module, loop: ForOp) -> tuple[list[Op], list[Op]]:
     """The outermost operations that may run before the loop, and the starts of the blocks that branch off them."""
-    blocks: dict[str, list[Op]] = {"": []}
-    for op in module.kernel.body.ops:
-        if op.name == "label":
-            blocks[op.labels[0]] = []
-        else:
-            blocks[next(reversed(blocks))].append(op)
+    blocks = {label: [op for op in ops if op.name != "label"] for label, ops in blocks_of(module).items()}
     own = next(label for label, ops in blocks.items() if loop in ops)
     leading = [own]
     for target in leading:

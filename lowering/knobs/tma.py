@@ -45,7 +45,8 @@ class Tma(ScopedKnob):
     name = "tma"
     moves_elements = True
     accepted = ("on", "off")
-    slows_launches = True
+    # Beside an H100, a launch took the host 21 us, and 33 us with three tensor descriptors to make.
+    shortest_us = 40
 
     def lacking(self, target: Target) -> str | None:
         has_it = target.vendor == "nvidia" and int(target.arch[2:]) >= 90

@@ -93,7 +93,7 @@ class TuningTask:
         origin = self.provenance(changes, ())
         return not (origin.refusal or origin.proved)
 
-    def _looks_like_a_tile(self, name: str) -> bool:
+    def looks_like_a_tile(self, name: str) -> bool:
         value = self.current[name]
         is_open = not (name in self.shipped_call.derived or self.manifest.is_generated)
         return is_open and type(value) is int and value > 1 and not value & (value - 1)
@@ -103,7 +103,7 @@ class TuningTask:
         """For each constexpr that looks like a tile: which of its half and its double are proved, or why neither is."""
         found: dict[str, list[int] | str] = {}
         claims: dict[str, dict[int, Claim]] = {}
-        for name in filter(self._looks_like_a_tile, self.constexprs):
+        for name in filter(self.looks_like_a_tile, self.constexprs):
             own = int(self.current[name] or 0)
             is_passed_on = self.capture.usage.is_direct and "the program passes its autotuner's pick by itself"
             found[name] = proof_obstacle(self.launch, name) or is_passed_on or ""

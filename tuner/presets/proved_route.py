@@ -13,7 +13,7 @@ from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.launch_plan import Grid
 from lowtune.lowering.tiling.host import Conditions
 from lowtune.presets.known_grids import KnownGrids, Values
-from lowtune.presets.launch_key import LaunchKey, binder, picker
+from lowtune.presets.launch_key import LaunchKey, picker
 from lowtune.presets.route import KEPT_OUTCOMES, Route
 from lowtune.presets.selection import Selection, Served
 from lowtune.presets.usage import Count
@@ -97,7 +97,8 @@ class ProvedRoute(Route):
         read, names = proof.conditions.arguments, self._keyer.names
         if not derived and {*read} <= {*names} - self._recipe.overridden:
             sizes = picker([*map(names.index, read)])
-            self._quick = _Quick(proof, KnownGrids(names, read), self._binder(ours), self._binder(theirs), sizes)
+            (*_, bind_ours), (*_, bind_theirs) = self._pickers(ours), self._pickers(theirs)
+            self._quick = _Quick(proof, KnownGrids(names, read), bind_ours, bind_theirs, sizes)
         if reason := proof.conditions.refusal(theirs.grid, ours.grid, *map(ours.keywords.get, read)):
             raise KnobRefused(reason)
         if self._quick:
@@ -124,13 +125,6 @@ class ProvedRoute(Route):
         grid, found = recipe.complete(keywords, grid)
         derived = dict(zip(recipe.derived_names, found, strict=True))
         return Call(self._kernel, keywords, recipe.knobs, grid, recipe.configs, derived, self._varying)
-
-    def _binder(self, call: Call) -> Callable[[Values], Any]:
-        arguments = self._kernel.arg_names
-        places = {name: at for at, name in enumerate(self._keyer.names) if name not in self._recipe.overridden}
-        supplied = [name for name in arguments if name not in places]
-        places |= {name: at for at, name in enumerate(supplied, -len(supplied))}
-        return binder(arguments, [places[name] for name in arguments], tuple(map(call.keywords.get, supplied)))
 
 
 def _sizes(x: Any, y: Any = 1, z: Any = 1) -> Grid:

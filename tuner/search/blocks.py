@@ -37,7 +37,7 @@ class TileLimit:
         return self._per_warp(settings) <= self.most
 
     def _per_warp(self, settings: Settings) -> float:
-        return math.prod(_number(settings[name]) for name in self.blocks) / _number(settings["num_warps"])
+        return math.prod(as_integer(settings[name]) for name in self.blocks) / as_integer(settings["num_warps"])
 
 
 def free_values(task: TuningTask, name: str) -> list[Plain] | None:
@@ -46,7 +46,7 @@ def free_values(task: TuningTask, name: str) -> list[Plain] | None:
         return None
     extent, shipped = task.shipped_call.arguments.get(terms["extents"].get(name, ""), math.inf), task.current[name]
     useful = (value for value in terms["free"][name] if value < 2 * extent or value == shipped)
-    return [*sorted(useful, key=lambda value: abs(math.log(value / _number(shipped))))]
+    return [*sorted(useful, key=lambda value: abs(math.log(value / as_integer(shipped))))]
 
 
 def proved_tiles(task: TuningTask) -> dict[str, list[int]]:
@@ -54,9 +54,9 @@ def proved_tiles(task: TuningTask) -> dict[str, list[int]]:
     proved = {name: each for name, each in task.tiles.items() if not isinstance(each, str) and name not in task.named}
     found = {}
     for name, nearest in proved.items():
-        own = _number(task.current[name])
+        own = as_integer(task.current[name])
         listed = [own, *(config[name] for config in task.author_configs if name in config)]
-        values = [*map(_number, neighbours(listed))]
+        values = [*map(as_integer, neighbours(listed))]
         if len(proved) == len({*listed}) == 1:
             longest = min(LONGEST_TILE, _largest_size(task))
             values += [own << shift for shift in range(3, longest.bit_length()) if own << shift <= longest]
@@ -77,7 +77,7 @@ def paired_seeds(task: TuningTask, dimensions: Mapping[str, Sequence[Plain]]) ->
     blocks = terms["extents"] if terms else proved_tiles(task) if len(task.author_configs) < 2 else {}
     names = [name for name in (*blocks, "num_warps") if name in dimensions]
     seeds: list[dict[str, Plain]] = [
-        {name: int(_number(task.current[name]) * factor) for name, factor in zip(pair, factors, strict=True)}
+        {name: int(as_integer(task.current[name]) * factor) for name, factor in zip(pair, factors, strict=True)}
         for factors in PAIRED_MOVES[: None if terms else 3]
         for pair in itertools.combinations(names, 2)
     ]
@@ -89,6 +89,6 @@ def _largest_size(task: TuningTask) -> int:
     return max((size for size in sizes if isinstance(size, int)), default=1)
 
 
-def _number(value: Plain) -> int:
+def as_integer(value: Plain) -> int:
     assert isinstance(value, int)
     return value

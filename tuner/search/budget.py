@@ -148,5 +148,4 @@ def shortest_us(settings: Settings, named: Collection[str] = ()) -> int:
     """The shortest kernel that is worth what these settings cost the host, bar the `named` knobs. 0 for no cost."""
     kept = {name.partition(".")[0] for name in named}
     knobs = (find_knob(name) for name, value in settings.items() if value not in (AUTO, "off"))
-    costly = (knob for knob in knobs if knob and knob.slows_launches and knob.name not in kept)
-    return max((knob.shortest_us for knob in costly), default=0)
+    return max((knob.shortest_us for knob in knobs if knob and knob.name not in kept), default=0)

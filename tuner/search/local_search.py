@@ -11,6 +11,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 
 from lowtune.launch.settings import Plain, Settings
+from lowtune.search.blocks import as_integer
 from lowtune.search.space import Repairer, Space
 
 # Trial times repeat to about this share, so a smaller gain does not move the search.
@@ -152,7 +153,7 @@ class LocalSearch:
                 yield from self._scaled(dict(zip(names, factors, strict=True)))
 
     def _scaled(self, factors: dict[str, float]) -> Iterator[Idea]:
-        values = {name: int(_number(self._best[name]) * factor) for name, factor in factors.items()}
+        values = {name: int(as_integer(self._best[name]) * factor) for name, factor in factors.items()}
         if all(value in self._space.dimensions[name] for name, value in values.items()):
             yield self._best | values, (values.popitem() if len(values) == 1 else None)
 
@@ -175,7 +176,9 @@ class LocalSearch:
         while self._seeds:
             yield self._seeds.popleft(), None
         if before := self._stepped_from:
-            yield from self._scaled({name: _number(self._best[name]) / _number(before[name]) for name in self._blocks})
+            yield from self._scaled(
+                {name: as_integer(self._best[name]) / as_integer(before[name]) for name in self._blocks}
+            )
             yield from self._steps(1)
         for joint in self._joint_moves:
             for _, leader in self._leaders:
@@ -197,11 +200,6 @@ class LocalSearch:
             ]
             for attempt in range(40):
                 yield self._best | dict(self._random.choices(moves, weights, k=2 + attempt // 10)), None
-
-
-def _number(value: Plain) -> int:
-    assert isinstance(value, int)
-    return value
 
 
 def _inherited(effect: float) -> float:

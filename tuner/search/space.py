@@ -133,8 +133,19 @@ def build_space(task: TuningTask, overrides: Overrides) -> Space:
         for moves in knob.joint_moves
         if moves[knob.name] in dimensions.get(knob.name, ())
     ]
-    space = Space(dimensions, fixed, pinned, unchanged, seeds, permitted, named, joint_moves=joint_moves)
-    space, limit = replace(space, proved=proved, permitted_unproved=unproved), TileLimit.of(task)
+    space = Space(
+        dimensions,
+        fixed,
+        pinned,
+        unchanged,
+        seeds,
+        permitted,
+        named,
+        joint_moves=joint_moves,
+        proved=proved,
+        permitted_unproved=unproved,
+    )
+    limit = TileLimit.of(task)
     # The user's own values are tried whatever they cost.
     space = replace(space, tile_limit=limit) if limit and not named & {*limit.blocks, "num_warps"} else space
     return _constrained(space, task, overrides)
@@ -232,7 +243,7 @@ def constexpr_choices(task: TuningTask, name: str) -> list[Plain] | str:
     listed = [config[name] for config in task.author_configs if name in config]
     if (proved := proved_tiles(task).get(name, [])) or len(set(listed)) > 1:
         return [*listed, *proved]
-    if not looks_like_a_tile(task, name):
+    if not task.looks_like_a_tile(name):
         return "it looks like a mode or a problem size, not a tile; name it in --space to search it"
     if callable(task.launch.grid):
         reason = "the author lists no other value, and the result may depend on it"
@@ -240,10 +251,6 @@ def constexpr_choices(task: TuningTask, name: str) -> list[Plain] | str:
         reason = "the host computed the grid, perhaps from this value, so another one could skip work"
     reason += f" (not proved: {why})" if isinstance(why := task.tiles[name], str) else ""
     return f"{reason}; if you know that others are right, name them: {naming_hint(name, task.current[name])}"
-
-
-def looks_like_a_tile(task: TuningTask, name: str) -> bool:
-    return name in task.tiles
 
 
 def parse_constexpr(written: object, current: Plain) -> Plain:

@@ -13,7 +13,7 @@ from lowtune.profiles.diagnosis.case import Case
 from lowtune.profiles.diagnosis.ranking import diagnose, unexamined
 from lowtune.profiles.records import Counters, Diagnosed, Roofline
 from lowtune.profiles.runs import Trial
-from lowtune.search.space import Space, looks_like_a_tile
+from lowtune.search.space import Space
 from lowtune.workers.compiling import activity_job
 
 _TILE_NAME = re.compile("block|tile|chunk", re.IGNORECASE)
@@ -45,7 +45,7 @@ def choices_of(task: TuningTask, space: Space, changes: Settings, timed: Sequenc
     offered |= {name: values for name, values in space.dimensions.items() if values[1:]}
     is_generated = task.manifest.is_generated
     numbers = [name for name in task.constexprs if type(task.current[name]) is int]
-    tiles = [name for name in numbers if is_generated or looks_like_a_tile(task, name)]
+    tiles = [name for name in numbers if is_generated or task.looks_like_a_tile(name)]
     in_grid = [name for name in tiles if _moves_grid(task, changes, name)]
     # A width or a group's size looks like a tile too. And a grid that the host computed would not follow one.
     likely = [name for name in tiles if name in in_grid or (callable(task.launch.grid) and _TILE_NAME.search(name))]

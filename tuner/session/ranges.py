@@ -37,10 +37,10 @@ class Ranges:
         wrong = {option.settings for probe in probes for option in probe.wrong}
         options = [*{option: None for probe in probes for option in probe.timings if option.settings not in wrong}]
         self._segments = self._layered(options)
-        proved = {option for probe in probes for option, entry in probe.entries.items() if entry.proved}
-        if any(each.option in proved for each in self._segments):
+        self._proved = {option for probe in probes for option, entry in probe.entries.items() if entry.proved}
+        if any(each.option in self._proved for each in self._segments):
             # For the launches at which the proof does not hold.
-            beneath = self._layered([each for each in options if each not in proved])
+            beneath = self._layered([each for each in options if each not in self._proved])
             self._segments = [each for each in beneath if each not in self._segments] + self._segments
 
     def chosen(self, probe: Probe) -> Option | None:
@@ -71,10 +71,7 @@ class Ranges:
         """How far below the smallest size a gain is to be expected."""
         down = FAR_DOWN if round(_speedup(option, self._groups[0]), 3) >= CLEAR_GAIN else DOWN
         shortest = min(probe.baseline_us for probe in self._groups[0])
-        is_proved = any(
-            option in probe.entries and probe.entries[option].proved for each in self._groups for probe in each
-        )
-        least = max(shortest_us(dict(option.settings)), PROVED_US * is_proved)
+        least = max(shortest_us(dict(option.settings)), PROVED_US * (option in self._proved))
         return max(1, min(down, shortest / least)) if least else down
 
     def _layered(self, options: list[Option]) -> list[Segment]:

@@ -21,7 +21,7 @@ from lowtune.profiles.runs import LaunchResult, Trial
 from lowtune.search.budget import EarlyStop, weighed, within_host_pace
 from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.loop import Search, compile_first_proposals
-from lowtune.search.space import Space, looks_like_a_tile
+from lowtune.search.space import Space
 from lowtune.search.study import Study
 from lowtune.session.diagnosing import choices_of, diagnosis, glossary
 from lowtune.session.verdict import add_measured_verdict, add_shortlist
@@ -147,9 +147,10 @@ class Tuner:
     def _add_settings(self, result: LaunchResult, task: TuningTask, space: Space) -> None:
         left = (name for name in task.constexprs if name in space.fixed and name not in space.pinned)
         result.config, result.shipped = task.settings(result.changes), {n: space.unchanged[n] for n in result.changes}
-        result.named = {name: result.config[name] for name in task.provenance(result.changes, space.named).named}
-        result.proved = {name: result.config[name] for name in task.provenance(result.changes, space.named).proved}
-        result.tiles_left = {name: task.current[name] for name in left if looks_like_a_tile(task, name)}
+        origin = task.provenance(result.changes, space.named)
+        result.named = {name: result.config[name] for name in origin.named}
+        result.proved = {name: result.config[name] for name in origin.proved}
+        result.tiles_left = {name: task.current[name] for name in left if task.looks_like_a_tile(name)}
         result.unproved = {name: why for name in result.tiles_left if isinstance(why := task.tiles[name], str)}
         result.check, result.fixed = self.config.check_for(task.name), space.fixed
         result.glossary = glossary(task, [*space.dimensions, *space.fixed])
