@@ -1,6 +1,6 @@
-"""Whether `lowtune profile` ranks each slow kernel's true cause first, and whether following its advice gains.
+"""Whether lowtune ranks each slow kernel's true cause first, and whether following its advice gains.
 
-python benchmarks/diagnosis.py [NAME ...]
+python benchmarks/diagnosis.py [--profile] [NAME ...]
 
 Both forms of a kernel are timed by Triton's do_bench, in alternation. With no GPU, nothing is timed.
 """
@@ -11,6 +11,8 @@ import json
 import statistics
 import subprocess
 import sys
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +26,22 @@ from lowtune.lowering.targets import Target
 ROUNDS, ROUND_MS = 7, 30
 
 
-def diagnosed(name: str) -> list[dict[str, Any]]:
-    sets = [word for knob, value in SLOW[name].settings().items() for word in ("--set", f"{knob}={value}")]
-    program = str(Path(__file__).with_name("slow_kernels.py"))
-    command = [sys.executable, "-P", "-m", "lowtune", "profile", "--json", *sets, program, name]
-    (launch,) = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    return [*launch["diagnosis"]]
+def command(*words: object) -> Any:
+    line = [sys.executable, "-P", "-m", "lowtune", str(words[0]), "--json", *map(str, words[1:])]
+    return json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def diagnosed(names: Sequence[str], with_counters: bool) -> dict[str, dict[str, Any]]:
+    """Each one's first cause. Only `profile` diagnoses a binary that knobs have made slower."""
+    program, found = Path(__file__).with_name("slow_kernels.py"), {}
+    if plain := [name for name in names if not SLOW[name].knobs]:
+        with tempfile.TemporaryDirectory() as out:
+            flags = "--trials", 1, "--out", out, *["--profile"] * with_counters
+            found = dict(zip(plain, command("tune", *flags, program, *plain), strict=True))
+    for name in {*names} - found.keys():
+        sets = [word for knob, value in SLOW[name].settings().items() for word in ("--set", f"{knob}={value}")]
+        (found[name],) = command("profile", *sets, program, name)
+    return {name: found[name]["diagnosis"][0] for name in names}
 
 
 def timed(name: str, target: Target) -> list[float]:
@@ -46,10 +58,12 @@ def timed(name: str, target: Target) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SLOW), help=", ".join(SLOW))
-    names, gpu, right, gains = parser.parse_args().names, current_gpu(), 0, 0
+    parser.add_argument("--profile", action="store_true", help="let the diagnosis use the profiler's counters")
+    asked = parser.parse_args()
+    names, gpu, right, gains = asked.names, current_gpu(), 0, 0
     print("Kernel | True cause | Ranked first | Advice followed | Slow us | Cured us | Speedup")
-    for name in names:
-        slow, first = SLOW[name], diagnosed(name)[0]
+    for name, first in diagnosed(names, asked.profile).items():
+        slow = SLOW[name]
         is_advised = slow.advice in first["advice"]
         cure = ", ".join(f"`{key}={value}`" for key, value in slow.cure.items())
         cells = [f"`{name}`", slow.cause, first["cause"], cure if is_advised else f"{cure}, not in: {first['advice']}"]

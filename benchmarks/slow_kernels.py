@@ -1,6 +1,6 @@
 """Kernels that are each slow in one known way, and what following the diagnosis's advice makes of them.
 
-python benchmarks/slow_kernels.py NAME [cured]     # launches one, as a program to point lowtune at
+python benchmarks/slow_kernels.py NAME ... [cured]     # launches them, as a program to point lowtune at
 """
 
 import sys
@@ -173,14 +173,14 @@ SLOW = {
     ),
     "last_wave": Slow(
         "partial last wave",
-        "COLUMNS=128",
-        {"COLUMNS": 128},
+        "split_k=2",
+        {"split_k": 2},
         *_matmul(17 * 128, 2048, 8192, (128, 256, 64), num_warps=8),
     ),
     "small_programs": Slow(
         "too little work in a program",
-        "BLOCK=256,512,1024",
-        {"BLOCK": 1024},
+        "program_fusion=8",
+        {"program_fusion": 8},
         scale,
         _blocks("BLOCK"),
         _flat(HALF) | {"n": COUNT, "BLOCK": 128},
@@ -201,8 +201,8 @@ SLOW = {
     ),
     "latency": Slow(
         "load latency",
-        "BLOCK=512,1024,2048",
-        {"BLOCK": 2048},
+        "loop_stages=3,4",
+        {"loop_stages": 4},
         scale_in_parts,
         _blocks("PART"),
         _flat(HALF) | {"n": COUNT, "PART": COUNT // 512, "BLOCK": 256},
@@ -273,5 +273,6 @@ SLOW = {
 }
 
 if __name__ == "__main__":
-    launch = SLOW[sys.argv[1]].launch("cuda" if torch.cuda.is_available() else "cpu", "cured" in sys.argv[2:])
-    launch.kernel[launch.grid](**launch.keywords)
+    for slow in (SLOW[word] for word in sys.argv[1:] if word != "cured"):
+        launch = slow.launch("cuda" if torch.cuda.is_available() else "cpu", "cured" in sys.argv[1:])
+        launch.kernel[launch.grid](**launch.keywords)

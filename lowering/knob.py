@@ -15,8 +15,6 @@ AUTO = "auto"
 KnobValue = int | str
 # Of the reasons that single arguments or loops are refused for.
 MAX_REASONS = 6
-# These are searched only when named. A knob joins the default search when it leaves this list.
-UNTIMED: tuple[str, ...] = ("split_k", "int_unpack")
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ class Knob(ABC):
 
     def withheld(self, value: KnobValue, target: Target) -> str | None:
         """Why an offered value is searched only if the user names it."""
-        return "it has not been timed on a GPU" if self.name in UNTIMED else None
+        return None
 
     @abstractmethod
     def offer(self, site: Site) -> Sequence[KnobValue]:

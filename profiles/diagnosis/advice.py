@@ -38,8 +38,8 @@ class Remedy:
     # Each with the value to set, "more" or "fewer" for a number, or None for its likeliest value.
     knobs: Mapping[str, Plain] = field(default_factory=dict)
     tile: Literal["more", "fewer", None] = None
-    # Only a tile that changes the number of programs helps.
-    needs_grid: bool = False
+    # Whether a tile that helps changes the number of programs. None where either kind does.
+    moves_grid: bool | None = None
 
 
 _WIDTH: dict[str, Plain] = {"specialize": "on", "vector_width": 128, "tma": "on"}
@@ -49,19 +49,19 @@ REMEDIES: dict[str | tuple[str, str], Remedy] = {
         "Split the work among more programs, such as a long loop into parts whose results are summed",
         {"split_k": None},
         tile="fewer",
-        needs_grid=True,
+        moves_grid=True,
     ),
     "partial last wave": Remedy(
         "Choose tiles that make many more programs, or just under a multiple of the SMs",
         {"split_k": None},
         tile="fewer",
-        needs_grid=True,
+        moves_grid=True,
     ),
     "too little work in a program": Remedy(
         "Give each program a larger tile, or several rows",
         {"program_fusion": None, "persistent": None},
         "more",
-        needs_grid=True,
+        moves_grid=True,
     ),
     "register spills": Remedy(
         "Hold less at once: loop over the tile in parts", {"num_warps": "more", "maxnreg": "more"}, "fewer"
@@ -76,6 +76,7 @@ REMEDIES: dict[str | tuple[str, str], Remedy] = {
         "Load more in each iteration, or use more programs",
         {"loop_stages": None, "loop_unroll": None, "split_k": None},
         "more",
+        moves_grid=False,
     ),
     "scattered accesses": Remedy(
         "Let one axis of the tile run along the tensor's stride of 1, or make the tensor contiguous along the tile",
@@ -91,13 +92,13 @@ REMEDIES: dict[str | tuple[str, str], Remedy] = {
         "Sum within a program first and update once, or store partial sums and add them in a second launch",
         {"atomic_order": "relaxed", "atomic_pairs": "on"},
         "more",
-        needs_grid=True,
+        moves_grid=True,
     ),
     "repeated reads": Remedy(
         "Use larger tiles, so that a program reuses more of what it loads",
         {"program_order": "grouped", "index_split": "on"},
         "more",
-        needs_grid=True,
+        moves_grid=True,
     ),
     ("repeated reads", "passes"): Remedy(
         "Read the data once: keep it in registers, or merge the passes", {"load_cache": "two_pass"}
@@ -138,7 +139,7 @@ REMEDIES: dict[str | tuple[str, str], Remedy] = {
 def advice_for(suspect: Suspect, choices: Choices) -> str:
     remedy = REMEDIES.get((suspect.cause, suspect.detail)) or REMEDIES[suspect.cause]
     tiles, nameable = (
-        [name for name in names if remedy.tile and (name in choices.in_grid or not remedy.needs_grid)]
+        [name for name in names if remedy.tile and remedy.moves_grid in (None, name in choices.in_grid)]
         for names in (choices.tiles, choices.nameable)
     )
     wanted = {**remedy.knobs, **dict.fromkeys(tiles, remedy.tile)}

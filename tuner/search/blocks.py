@@ -68,13 +68,19 @@ def proved_tiles(task: TuningTask) -> dict[str, list[int]]:
 def tile_seeds(task: TuningTask, dimensions: Mapping[str, Sequence[Plain]]) -> list[dict[str, Plain]]:
     """Where no autotuner has chosen among tiles, they are the likeliest gain."""
     tiles = proved_tiles(task) if len(task.author_configs) < 2 else {}
-    return [{name: value} for name, values in tiles.items() for value in values if value in dimensions.get(name, ())]
+    others = {name: [each for each in values if each != task.current[name]] for name, values in tiles.items()}
+    # With several tiles, the far values would use up the budget.
+    nearest = (
+        (name, value) for name, values in others.items() for value in values[: 2 if tiles.keys() - {name} else None]
+    )
+    return [{name: value} for name, value in nearest if value in dimensions.get(name, ())]
 
 
 def paired_seeds(task: TuningTask, dimensions: Mapping[str, Sequence[Plain]]) -> list[dict[str, Plain]]:
     """A block that changes alone also changes what each thread holds, which often hides its gain."""
     terms = terms_of(task.launch.kernel)
-    blocks = terms["extents"] if terms else proved_tiles(task) if len(task.author_configs) < 2 else {}
+    tiles = proved_tiles(task) if len(task.author_configs) < 2 else {}
+    blocks = terms["extents"] if terms else tiles if len(tiles) == 1 else {}
     names = [name for name in (*blocks, "num_warps") if name in dimensions]
     seeds: list[dict[str, Plain]] = [
         {name: int(as_integer(task.current[name]) * factor) for name, factor in zip(pair, factors, strict=True)}

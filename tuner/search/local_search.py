@@ -28,11 +28,15 @@ LEADERS = 4
 FIRST_PROPOSALS, TILE_PAIRS = 48, 0.3
 # Once this many of a knob's values have had no effect, its others wait.
 IDLE_VALUES = 2
+# The most gains that are added to the best point at once.
+MERGED = 4
 # The chance of a move in a pair, as a share of a neutral one's, once it has compiled to a known binary.
 REDUNDANT_WEIGHT = 0.02
 Move = tuple[str, Plain]
 Point = dict[str, Plain]
 Key = tuple[Plain, ...]
+# What differs between two points: each name, with its old value and its new one.
+Step = tuple[tuple[str, Plain, Plain], ...]
 # A point, with the one move that leads to it from the best.
 Idea = tuple[Point, Move | None]
 
@@ -57,6 +61,9 @@ class LocalSearch:
         self._proposed: set[Key] = set()
         self._costs: dict[Key, float] = {}
         self._origins: dict[Key, tuple[Move, Key]] = {}
+        # The best point when each was proposed; and the steps from there that gained, with their effects.
+        self._bases: dict[Key, Point] = {}
+        self._gains: dict[Step, float] = {}
         # Each move's cost as a share of its starting point's. Untried ones rank by their place in the list.
         self._effects: dict[Move, float] = {
             (name, value): 1 - 2 * NOISE / (1 + place) if place else CLEAR_LOSS - NOISE
@@ -98,6 +105,7 @@ class LocalSearch:
 
     def _note(self, point: Point, move: Move | None) -> None:
         self._proposed.add(self._key(point))
+        self._bases[self._key(point)] = self._best
         if move is not None:
             self._origins[self._key(point)] = move, self._key(self._best)
             self._untried.discard(move)
@@ -111,6 +119,8 @@ class LocalSearch:
         if key in self._seed_keys:
             self._seed_keys.remove(key)
             self._leaders = sorted([*self._leaders, (cost, dict(point))], key=lambda pair: pair[0])[:LEADERS]
+        if base := self._bases.pop(key, None):
+            self._weigh_step(base, point, cost)
         if key in self._origins:
             move, origin = self._origins[key]
             effect = cost / self._costs.get(origin, 1.0)
@@ -133,6 +143,25 @@ class LocalSearch:
             if any(point[name] != self._best[name] for name in self._blocks):
                 self._stepped_from = self._best
             self._best, self._best_cost, self._spent = dict(point), cost, set()
+
+    def _weigh_step(self, base: Point, point: Settings, cost: float) -> None:
+        step = tuple((name, old, point[name]) for name, old in base.items() if point[name] != old)
+        if (effect := cost / self._costs.get(self._key(base), 1.0)) < 1 - 2 * NOISE:
+            self._gains[step] = effect
+        else:
+            self._gains.pop(step, None)
+
+    def _merges(self) -> Iterator[Idea]:
+        """The best point with the gains that it lacks. One at a time, each would wait for a compilation."""
+        merges = [self._best]
+        for step in sorted(self._gains, key=self._gains.__getitem__):
+            values = {name: new for name, _, new in step}
+            fits = all(merges[-1][name] in (old, new) for name, old, new in step)
+            if fits and len(merges) <= MERGED and not values.items() <= merges[-1].items():
+                merges.append(merges[-1] | values)
+        for point in reversed(merges[1:]):
+            added = [move for move in point.items() if move not in self._best.items()]
+            yield point, added[0] if len(added) == 1 else None
 
     def _postpone_siblings(self, move: Move, start: Plain) -> None:
         """A knob's other values seldom do better than one that lost, least of all those further the same way."""
@@ -175,6 +204,7 @@ class LocalSearch:
     def _ideas(self) -> Iterator[Idea]:
         while self._seeds:
             yield self._seeds.popleft(), None
+        yield from self._merges()
         if before := self._stepped_from:
             yield from self._scaled(
                 {name: as_integer(self._best[name]) / as_integer(before[name]) for name in self._blocks}
