@@ -35,6 +35,8 @@ class Knob(ABC):
     joint_moves: ClassVar[Sequence[Mapping[str, KnobValue]]] = ()
     # If it costs the host time at each launch, which no GPU timer sees: a shorter kernel gets it only when it is named.
     shortest_us: ClassVar[int] = 0
+    # Those of its values that have gained on no kernel on an H100. That GPU gets them only when they are named.
+    never_won: ClassVar[Sequence[KnobValue]] = ()
     # No value changes how much shared memory a kernel takes.
     keeps_shared_memory: ClassVar[bool] = False
     # It may be refused where a range leaves the sizes open.
@@ -59,7 +61,7 @@ class Knob(ABC):
 
     def withheld(self, value: KnobValue, target: Target) -> str | None:
         """Why an offered value is searched only if the user names it."""
-        return None
+        return "it has gained on no kernel on an H100" if target.arch == "sm90" and value in self.never_won else None
 
     @abstractmethod
     def offer(self, site: Site) -> Sequence[KnobValue]:

@@ -4,9 +4,11 @@ from lowtune.lowering.analysis.accesses import find_accesses
 from lowtune.lowering.analysis.dataflow import DIVISIONS, DOTS, ELEMENTWISE, ELEMENTWISE_CALLS
 from lowtune.lowering.analysis.hazards import shares_written_storage
 from lowtune.lowering.analysis.polynomials import Polynomial
-from lowtune.lowering.analysis.prover import Prover
+from lowtune.lowering.analysis.prover import Prover, varies_in
+from lowtune.lowering.ir.branches import blocks_of
 from lowtune.lowering.ir.ops import ForOp, IfOp, Op, Region, Value
 from lowtune.lowering.ir.signatures import has_plain_types, mask_of
+from lowtune.lowering.ir.tile_builder import MOST
 from lowtune.lowering.site import Site
 
 ACCESSES = ("tt.load", "tt.store", "tt.atomic_rmw")
@@ -17,6 +19,7 @@ _KNOWN = {
     *("tt.unsplat", "tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.trans", "tt.join", "tt.split", "tt.gather"),
     *("tt.assert", "llvm.intr.assume", "gpu.barrier", "ttg.barrier", "ub.poison", "scf.for", "scf.if", "scf.yield"),
     *("tt.reduce.return", "tt.scan.return", "tt.return", "cf.br", "cf.cond_br", "label"),
+    *("scf.while", "scf.condition", MOST),
 }
 
 
@@ -33,14 +36,21 @@ class Divergence:
         # The loops whose own bounds cannot serve all programs, and those that may be longer in one than in another.
         self.recounted: set[ForOp] = set()
         self.uneven: set[ForOp] = set()
+        # All accesses to such storage must keep one shape, so that an address stays with its thread.
+        self.on_written_storage = {each.op for each in find_accesses(site) if shares_written_storage(site, each)}
         self.obstacle = self._unknown()
         if not self.obstacle:
-            # All accesses to such storage must keep one shape, so that an address stays with its thread.
-            self.own_ops = {each.op for each in find_accesses(site) if shares_written_storage(site, each)}
+            self.own_ops = {*self.on_written_storage}
             size = -1
             while size < (size := len(self.values) + len(self.speculated)):
                 self._visit(site.module.kernel.body, False)
             self.obstacle = self._unsupported()
+
+    @property
+    def unshared(self) -> list[Op]:
+        """The `while` loops and dots that programs cannot run in step as they are, in order."""
+        own = (op for op in self._site.module.kernel.walk() if op in self.own_ops)
+        return [op for op in own if op.name == "scf.while" or (op.name in DOTS and op.operands[1] in self.values)]
 
     def span(self, loop: ForOp) -> Polynomial | None:
         """Its stop less its start, if that is the same in all programs and can be computed before the loop."""
@@ -50,13 +60,14 @@ class Divergence:
         return span if len(usable) == len(span.atoms) and all(map(self._prover.width, usable)) else None
 
     def _unknown(self) -> str | None:
-        kernel, passed = self._site.module.kernel, set[str]()
+        kernel, blocks, passed = self._site.module.kernel, blocks_of(self._site.module), set[str]()
         for op in kernel.walk():
             if not (op.name in _KNOWN or op.name.startswith(_ELEMENTWISE)) or not has_plain_types(op):
                 return f"it has no rule for {op.name}"
             if op.name == "tt.atomic_rmw" and not mask_of(op):
                 return "it has no rule for an atomic without a mask"
-            if op.parent is kernel and op.name == "label":
+            # Several early returns may share a block, wherever it stands.
+            if op.parent is kernel and op.name == "label" and blocks[op.labels[0]][1].name != "tt.return":
                 passed.update(op.labels)
             if op.name.startswith("cf.") and (passed & {*op.labels} or len(op.operands) >= len(op.labels)):
                 return "a branch goes backwards, or passes values on after an early return"
@@ -68,8 +79,10 @@ class Divergence:
                 return "a loop's step or its unsigned bounds differ between programs"
             if op.name in COMBINING and any(self._is_unsafe_to_combine(inner) for inner in op.walk()):
                 return "a reduction's combiner divides integers, touches memory, or depends on the program"
-            if op in self.own_ops and op.name in DOTS:
-                return "each program has a matmul of its own, which a larger tile serves better"
+            if op in self.own_ops and op.name in DOTS and (op.name != "tt.dot" or len(op.shape) != 2):
+                return "it has no rule for a scaled or a batched matmul that differs between programs"
+            if op.name == "scf.while" and any(map(self._is_unsafe_to_share, op.walk())):
+                return "a `while` loop writes, reads what the kernel writes, or asks for the program's id"
             if op in self.own_ops and (op.integer("packed_element") or 1) > 1:
                 return "inline assembly takes several elements at once"
         return None
@@ -77,6 +90,10 @@ class Divergence:
     def _is_unsafe_to_combine(self, op: Op) -> bool:
         is_risky = op.name in (*DIVISIONS, *ACCESSES, "tt.get_program_id", "tt.assert", "llvm.intr.assume")
         return is_risky or not self.values.isdisjoint(op.operands)
+
+    def _is_unsafe_to_share(self, op: Op) -> bool:
+        is_id = op.name == "tt.get_program_id" and op.axis == 0
+        return is_id or op.name in ("tt.store", "tt.atomic_rmw") or op in self.on_written_storage
 
     def _visit(self, region: Region, is_speculated: bool) -> None:
         for op in region.ops:
@@ -111,8 +128,16 @@ class Divergence:
     def _differs(self, op: Op) -> bool:
         if op.name == "tt.atomic_rmw" or (op.name == "tt.get_program_id" and op.axis == 0):
             return True
+        if op.name in ("scf.while", MOST):
+            return op.name != MOST and (op in self.speculated or not self.values.isdisjoint(free_values(op)))
         may_fail = op.name in (*ACCESSES, "tt.assert", "llvm.intr.assume", "tt.gather") or may_divide_by_zero(op)
         return (may_fail and op in self.speculated) or not self.values.isdisjoint(op.operands)
+
+
+def free_values(op: Op) -> list[Value]:
+    """Those from outside that it uses, or that anything within it does."""
+    used = (value for each in (op, *op.walk()) for value in each.operands)
+    return [value for value in dict.fromkeys(used) if not varies_in(value, op)]
 
 
 def may_divide_by_zero(op: Op) -> bool:

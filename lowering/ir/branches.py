@@ -13,6 +13,7 @@ import functools
 from lowtune.lowering.ir.builder import Builder
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import Op, Value
+from lowtune.lowering.ir.tile_builder import TileBuilder
 
 
 def returns_early(module: Module) -> bool:
@@ -42,7 +43,8 @@ def nest_blocks(module: Module) -> None:
     def follow(end: Op, anchor: Op, copies: dict[Value, Value]) -> None:
         operands = (copies.get(value, value) for value in end.operands)
         is_fork = end.name == "cf.cond_br"
-        anchors = _Brancher(module, anchor, like=end).branch(next(operands)) if is_fork else [anchor]
+        arms = TileBuilder(module, anchor, like=end).branch(next(operands)).regions if is_fork else []
+        anchors = [arm.ops[-1] for arm in arms] or [anchor]
         for label, place in zip(end.labels, anchors, strict=False):
             head, *ops, last = blocks[label]
             inner = copies | {argument: next(operands) for argument in head.slots}
@@ -56,15 +58,6 @@ def nest_blocks(module: Module) -> None:
     for op in old:
         op.erase()
     del body.arguments[len(module.kernel.parameters) :]
-
-
-class _Brancher(Builder):
-    def branch(self, condition: Value) -> list[Op]:
-        """The terminators of its two arms, which are otherwise empty."""
-        op = self._op("scf.if $", [condition], 0)
-        arms = [self._region(op, 0, closer) for closer in ("} else {", "}" + self._location)]
-        op.rewrite(op.template.removesuffix(self._location) + " {")
-        return [self._op("scf.yield", [], 0, arm) for arm in arms]
 
 
 def blocks_of(module: Module) -> dict[str, list[Op]]:

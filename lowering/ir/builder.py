@@ -1,7 +1,9 @@
 """Makes new operations."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Self
 
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import SLOT, ForOp, Op, Region, Value, new_op
@@ -17,6 +19,11 @@ class Builder:
     def __init__(self, module: Module, anchor: Op, bits: int = 32, like: Op | None = None) -> None:
         self._module, self._anchor, self._bits = module, anchor, bits
         self._location = (like or anchor).location
+
+    def with_bits(self, bits: int) -> Self:
+        other = copy.copy(self)
+        other._bits = bits
+        return other
 
     def constant(self, number: int) -> Value:
         return self._value(f"arith.constant {number} : i{self._bits}")

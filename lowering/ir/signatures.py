@@ -11,18 +11,21 @@ _ELEMENT = r"!tt\.ptr<[^>]*>|\b(?:i\d+|b?f\d\w*)\b"
 _TYPE = re.compile(rf"tensor<(?:\d+x)+(?:!tt\.ptr<[^>]*>|\w+)>|{_ELEMENT}")
 _RESULTS = re.compile(r"(?<= -> \().*(?=\) +(?:: i\d+ )?\{$)")
 _HINT = re.compile(r"tt\.(divisibility|contiguity|constancy)\w* = dense<\[?([\d, ]+)\]?> : tensor<(\d+)xi32>")
+_AXIS = re.compile(r"(?<=[{ ]axis = )\d+")
 UNKNOWN = TensorType((), "?")
 _MASK_POSITIONS = {"tt.load": 1, "tt.store": 2, "tt.atomic_rmw": 2}
 
 
 def type_of(value: Value) -> TensorType:
-    """`UNKNOWN` for a value of a `while` loop, a call or a combiner, a block's argument, and around descriptors."""
+    """`UNKNOWN` for a value of a call, an argument of a `while` loop, a combiner or a block, and around descriptors."""
     op = value.owner
     if isinstance(op, FuncOp):
         return TensorType((), value.type) if value in op.parameters else UNKNOWN
     is_inner = value.is_argument and not isinstance(op, ForOp)
-    if is_inner or op.name in ("scf.while", "tt.call") or not has_plain_types(op):
+    if is_inner or op.name == "tt.call" or not has_plain_types(op):
         return UNKNOWN
+    if op.name == "scf.while":
+        return _types(op.template.rpartition(" -> ")[2])[value.index]
     if isinstance(op, ForOp) and value is op.counter:
         return TensorType((), f"i{op.bits}")
     if isinstance(op, ForOp | IfOp):
@@ -37,7 +40,7 @@ def type_of(value: Value) -> TensorType:
 
 def has_plain_types(op: Op) -> bool:
     """Whether they are all numbers, pointers to numbers, or tiles of those."""
-    return not re.search(r"!tt\.(?!ptr<\w+[,>])", op.template if isinstance(op, ForOp | IfOp) else op.types)
+    return not re.search(r"!tt\.(?!ptr<\w+[,>])", op.template if op.name.startswith("scf.") else op.types)
 
 
 def retype(op: Op, change: Callable[[TensorType], TensorType]) -> None:
@@ -73,13 +76,18 @@ def shift_axes(op: Op) -> None:
         return f"tt.{found[1]} = dense<[{listed}]> : tensor<{rank + 1}xi32>"
 
     is_tile = bool(op.results and type_of(op.result).shape)
-    template = re.sub(r"(?<=[{ ]axis = )\d+", lambda found: str(int(found[0]) + 1), op.template)
+    template = _AXIS.sub(lambda found: str(int(found[0]) + 1), op.template)
     template = re.sub(r"(?<=order = array<i32: )[\d, ]+", order, template)
     if op.name == "tt.reshape":
         template = template.replace(" allow_reorder", "").replace(" efficient_layout", "")
     for region in op.regions[-1:]:
         region.closer = _tidied(_HINT.sub("", region.closer))
     op.rewrite(_tidied(_HINT.sub(hint, template)) if _HINT.search(template) else template)
+
+
+def unshift_axis(op: Op) -> None:
+    """For tiles that have lost an axis before the one that it names."""
+    op.rewrite(_AXIS.sub(lambda found: str(int(found[0]) - 1), op.template))
 
 
 def drop_hints(op: Op) -> None:

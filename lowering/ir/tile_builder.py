@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lowtune.lowering.ir.builder import Builder
-from lowtune.lowering.ir.ops import SLOT, ForOp, Value, new_op
+from lowtune.lowering.ir.ops import SLOT, ForOp, IfOp, Op, Value, new_op
 from lowtune.lowering.ir.signatures import type_of
 from lowtune.lowering.ir.types import Shape, TensorType
+
+MOST = "lowtune.most"
 
 
 class TileBuilder(Builder):
@@ -51,6 +53,10 @@ class TileBuilder(Builder):
     def negated(self, mask: Value) -> Value:
         return self.apply("arith.xori", mask, 1)
 
+    def inverted(self, value: Value) -> Value:
+        """Its bits. That reverses the order of signed integers, and cannot overflow."""
+        return self.apply("arith.xori", value, -1)
+
     def select(self, condition: Value, chosen: Value, other: Value | float) -> Value:
         kind, mask = type_of(chosen), type_of(condition)
         other = other if isinstance(other, Value) else self.number(kind, other)
@@ -89,6 +95,22 @@ class TileBuilder(Builder):
         self._op(f"scf.yield {', '.join('$' * len(initial))} : {kinds}", loop.carried, 0, body)
         return loop
 
+    def branch(self, condition: Value, values: Sequence[Value] = ()) -> IfOp:
+        """Its arms hold only their terminators, which both give these values."""
+        op, kinds = self._op("scf.if", [], len(values)), ", ".join(str(type_of(each)) for each in values)
+        assert isinstance(op, IfOp)
+        arms = [self._region(op, 0, closer) for closer in ("} else {", "}" + self._location)]
+        op.rewrite(f"scf.if {SLOT}{f' -> ({kinds})' * bool(values)} {{", [condition])
+        for arm in arms:
+            self._op("scf.yield" + f" {', '.join('$' * len(values))} : {kinds}" * bool(values), values, 0, arm)
+        return op
+
+    def gathered(self, row: Value, places: Value) -> Value:
+        """Both have one axis."""
+        kind, index = type_of(row), type_of(places)
+        types = f"({kind}, {index}) -> {replace(kind, shape=index.shape)}"
+        return self._value(f"tt.gather $[$] {{axis = 0 : i32}} : {types}", row, places)
+
     def expanded(self, tile: Value, axis: int) -> Value:
         """With a new axis of length 1."""
         kind = type_of(tile)
@@ -105,6 +127,15 @@ class TileBuilder(Builder):
     def reshaped(self, tile: Value, shape: Shape) -> Value:
         kind = type_of(tile)
         return tile if kind.shape == shape else self.reshape(tile, kind, replace(kind, shape=shape))
+
+    def scalar_of(self, constant: Op) -> Value:
+        """The number that fills a constant tile."""
+        literal, element = constant.template.partition("dense<")[2].partition(">")[0], type_of(constant.result).element
+        return self._value(f"arith.constant {literal}" + f" : {element}" * (element != "i1"))
+
+    def most(self, value: Value) -> Value:
+        """A signed integer's largest value among the fused programs that reach it. `program_fusion` lowers it."""
+        return self._value(f"{MOST} $ : {type_of(value)}", value)
 
     def maximum(self, row: Value) -> Value:
         """Of a tile of signed integers with one axis."""

@@ -31,7 +31,7 @@ class AsyncCopy(ScopedKnob):
     """
 
     name = "async_copy"
-    accepted = ("on", "off")
+    accepted = never_won = ("on", "off")
 
     def scopes(self, site: Site) -> Sequence[str]:
         if not (loads := _looped_loads(site)):

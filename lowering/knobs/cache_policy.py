@@ -56,7 +56,9 @@ class CacheKnob(ScopedKnob):
 
     def withheld(self, value: KnobValue, target: Target) -> str | None:
         # On an H100, the lines that it left moved the baseline's later times by up to 4%.
-        return "evict_last keeps lines in L2 from one timing to the next" if value == "evict_last" else None
+        if value == "evict_last":
+            return "evict_last keeps lines in L2 from one timing to the next"
+        return super().withheld(value, target)
 
     def scopes(self, site: Site) -> Sequence[str]:
         names = arguments_of(site, (access for access in find_accesses(site) if access.op.name == self.operation))
@@ -132,6 +134,7 @@ class LoadCache(CacheKnob):
     """
 
     name = "load_cache"
+    never_won = ("cg",)
     keeps_shared_memory = True
     operation = "tt.load"
     policies: ClassVar = {
@@ -170,6 +173,7 @@ class StoreCache(CacheKnob):
     """
 
     name = "store_cache"
+    never_won = ("cg", "wt")
     keeps_shared_memory = True
     operation = "tt.store"
     policies: ClassVar = {

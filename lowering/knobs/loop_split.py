@@ -101,16 +101,9 @@ def _add_tail(module: Module, loop: ForOp, settled: list[Settled], iterations: i
     """Ends the loop early. A copy goes on from there, and gives the results."""
     step = prover.loop_range(loop)[2].number or 1
     wide, own = Builder(module, loop, bits=64), Builder(module, loop, loop.bits)
-    start, end = (wide.resized(bound, loop.bits) for bound in (loop.lower, loop.upper))
-
-    def steps(distance: Value, size: int) -> Value:
-        return wide.arith("divsi", wide.arith("addi", wide.arith("maxsi", distance, 0), size - 1), size)
-
-    for each in settled:
-        ahead = wide.arith("subi", prover.built(each.room, wide), wide.arith("muli", start, each.rate))
-        end = wide.arith("minsi", end, wide.arith("addi", start, steps(ahead, each.rate)))
+    start, end = wide.resized(loop.lower, loop.bits), settled_end(loop, settled, prover, wide)
     # A multiple of the step, so that Triton still knows the alignment of the tail's addresses.
-    trips = own.resized(steps(wide.arith("subi", end, start), step), 64)
+    trips = own.resized(steps(wide, wide.arith("subi", end, start), step), 64)
     middle = own.arith("addi", own.arith("muli", trips, step), loop.lower)
     stop = own.arith("maxsi", loop.upper, middle)
     tail = own.copy(loop)
@@ -123,6 +116,20 @@ def _add_tail(module: Module, loop: ForOp, settled: list[Settled], iterations: i
     if iterations == 1:
         tail.set_attribute("tt.num_stages", 1)
         tail.set_attribute("tt.loop_unroll_factor", None)
+
+
+def settled_end(loop: ForOp, settled: list[Settled], prover: Prover, wide: Builder) -> Value:
+    """In 64 bits. Up to there, the loop runs and all these are settled."""
+    start, end = (wide.resized(bound, loop.bits) for bound in (loop.lower, loop.upper))
+    for each in settled:
+        ahead = wide.arith("subi", prover.built(each.room, wide), wide.arith("muli", start, each.rate))
+        end = wide.arith("minsi", end, wide.arith("addi", start, steps(wide, ahead, each.rate)))
+    return end
+
+
+def steps(wide: Builder, distance: Value, size: int) -> Value:
+    """How many of this size cover the distance."""
+    return wide.arith("divsi", wide.arith("addi", wide.arith("maxsi", distance, 0), size - 1), size)
 
 
 def settled_comparisons(loop: ForOp, prover: Prover) -> list[Settled]:

@@ -60,6 +60,7 @@ class NumCtas(Option):
     """Thread blocks that share one program's tile, as a cluster."""
 
     name = "num_ctas"
+    never_won = (2,)
     moves_elements = True
     accepted = (1, 2, 4, 8, 16)
 
@@ -144,6 +145,7 @@ class RegisterLevel(Knob):
     """How freely ptxas spends registers on faster code; its default is 5."""
 
     name = "register_level"
+    never_won = (3,)
     keeps_shared_memory = True
     accepted = range(0, 11)
 

@@ -14,29 +14,35 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lowtune.lowering.analysis.dataflow import DOTS
 from lowtune.lowering.analysis.divergence import ACCESSES, Divergence, may_divide_by_zero
 from lowtune.lowering.analysis.hazards import listens
 from lowtune.lowering.analysis.programs import sharing_hazard
 from lowtune.lowering.analysis.prover import Prover
 from lowtune.lowering.errors import KnobRefused
+from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import ForOp, IfOp, Op, Value
 from lowtune.lowering.ir.signatures import mask_of, retype, set_mask, set_result_types, shift_axes, type_of
-from lowtune.lowering.ir.tile_builder import TileBuilder
+from lowtune.lowering.ir.stacking import merged, stack_rows
+from lowtune.lowering.ir.tile_builder import MOST, TileBuilder
 from lowtune.lowering.ir.types import Shape, TensorType
 from lowtune.lowering.knob import Knob, KnobValue
+from lowtune.lowering.knobs.fusion_rounds import add_rounds
 from lowtune.lowering.launch_plan import MOST_PROGRAMS, Groups
 from lowtune.lowering.pipeline import Phase, Pipeline
 from lowtune.lowering.site import Site
 
 # Elements of a fused tile: the most that are searched, and the most that compile in a reasonable time.
 LARGEST_OFFERED, LARGEST_TILE = 2**14, 2**17
+# The rows of a fused matmul that are searched. A warp group's instruction takes 64.
+MATMUL_ROWS = (64, 128, 32)
 
 
 class ProgramFusion(Knob):
     """Neighbouring programs along axis 0 that run as one, on tiles with one more axis.
 
     It gives work to programs that have too little, even where the host fixes the grid. What they all compute or load
-    alike is done once.
+    alike is done once. Matmuls that share their right side become one, with more rows.
     """
 
     name = "program_fusion"
@@ -52,29 +58,32 @@ class ProgramFusion(Knob):
             raise KnobRefused(hazard)
         if listens(site.module.kernel) or any(op.is_volatile for op in site.module.find("tt.load")):
             raise KnobRefused("an atomic's result or a volatile load may be a signal from another program")
-        if (divergence := Divergence(site)).obstacle:
-            raise KnobRefused(divergence.obstacle)
+        divergence = add_rounds(site.at(Module(str(site.module))), 2)
         if 2 * (size := _largest_tile(divergence)) > LARGEST_TILE:
             raise KnobRefused(f"each program already has a tile of {size} elements")
-        return [count for count in (8, 16, 4, 32, 2, 64) if count <= min(programs, LARGEST_OFFERED // size)] or [2]
+        rows = max((op.shape[0] for op in divergence.own_ops if op.name in DOTS), default=0)
+        if not (counts := [each // rows for each in MATMUL_ROWS if each > rows] if rows else [8, 16, 4, 32, 2, 64]):
+            raise KnobRefused(f"each program's matmul already has {rows} rows")
+        return [each for each in counts if each <= min(programs, LARGEST_OFFERED // size, self.accepted[-1])] or [2]
 
     def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
         groups = Groups(int(value), site.facts.grid and site.facts.grid[0])
-        if (size := _largest_tile(Divergence(site)) * groups.size) > LARGEST_TILE:
-            raise KnobRefused(f"a tile would have {size} elements")
         pipeline.plan = pipeline.plan._replace(groups=groups)
         pipeline.add(self.phase, lambda module: _Fusion(site.at(module), groups).run())
 
 
 def _largest_tile(divergence: Divergence) -> int:
-    return max((math.prod(tile.shape) for op in divergence.own_ops for tile in op.tiles), default=1)
+    # A dot's right side is shared.
+    return max((math.prod(op.shape) for op in divergence.own_ops), default=1)
 
 
 class _Fusion:
     """Edits operations in place, in order. `live` masks the programs that run one; None stands for all."""
 
     def __init__(self, site: Site, groups: Groups) -> None:
-        self._module, self._groups, self._divergence = site.module, groups, Divergence(site)
+        self._module, self._groups, self._divergence = site.module, groups, add_rounds(site, groups.size)
+        if (size := _largest_tile(self._divergence) * groups.size) > LARGEST_TILE:
+            raise KnobRefused(f"program_fusion does not apply: a tile would have {size} elements")
         self._length = 1 << (groups.size - 1).bit_length()
         # The values that have the new axis.
         self._fused = set(self._divergence.values)
@@ -96,6 +105,8 @@ class _Fusion:
         self._blocks(ops, live)
         for op in counts:
             op.replace_by(count)
+        if dots := [op for op in kernel.find(*DOTS) if op in self._divergence.own_ops]:
+            stack_rows(self._module, dots, [op for op in kernel.find("tt.store") if op in self._divergence.own_ops])
 
     def _equal_spans(self, site: Site) -> dict[ForOp, Value]:
         """Computed before any type changes."""
@@ -126,6 +137,10 @@ class _Fusion:
             self._loop(op, live)
         elif isinstance(op, IfOp):
             (self._masked_branch if op.condition in self._fused else self._common_branch)(op, live)
+        elif op.name == MOST:
+            build, least = self._at(op), -(2 ** (int(type_of(op.result).element[1:]) - 1))
+            values = self._spread(build, op.operands[0])
+            op.replace_by(build.maximum(build.select(live, values, least) if live else values))
         elif op in self._divergence.own_ops:
             self._own(op, live)
 
@@ -139,6 +154,8 @@ class _Fusion:
             self._replace(op, self._across(build, op.operands[0], (self._length, *op.shape)))
         elif op.name == "tt.unsplat":
             self._replace(op, build.reshaped(op.operands[0], (self._length,)))
+        elif op.name in DOTS:
+            self._stacked_dot(op, build)
         elif op.name == "arith.select":
             self._replace(op, self._select(build, self._spread(build, op.operands[0]), *op.operands[1:]))
         else:
@@ -156,6 +173,19 @@ class _Fusion:
                 op.set_operand(0, build.apply("arith.ori", op.operands[0], idle))
             elif live and op.name in ACCESSES:
                 set_mask(op, _both(build, mask_of(op), self._across(build, live, op.shape)))
+
+    def _stacked_dot(self, dot: Op, build: TileBuilder) -> None:
+        """The programs' rows lie under each other, and share the right side."""
+        shape, shapes = (self._length, *dot.shape), [each.shape for each in dot.tiles]
+        for position in (0, 2):
+            shapes[position] = merged((self._length, *shapes[position]))
+            dot.set_operand(position, build.reshaped(self._spread(build, dot.operands[position]), shapes[position]))
+        retype(dot, lambda kind: replace(kind, shape=shapes.pop(0)))
+        users = list(dict.fromkeys(dot.result.users))
+        self._fused.add(result := build.reshaped(dot.result, shape))
+        dot.move_before(result.owner)
+        for user in users:
+            user.replace_operand(dot.result, result)
 
     def _common_branch(self, branch: IfOp, live: Value | None) -> None:
         for arm in branch.regions:

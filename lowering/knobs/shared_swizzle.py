@@ -35,6 +35,7 @@ class SharedSwizzle(ScopedKnob):
     """
 
     name = "shared_swizzle"
+    never_won = ("none", 32, 64, 128)
     accepted = ("none", *WIDTHS, *PADS, *TRIPLES)
 
     @property

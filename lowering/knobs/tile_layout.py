@@ -85,6 +85,7 @@ class VectorWidth(TileLayoutKnob):
     """
 
     name = "vector_width"
+    never_won = (16,)
     edits_in = Phase.VECTORS
     moves_elements = True
     accepted = (16, 32, 64, 128, 256)

@@ -23,14 +23,8 @@ from support.zoo import CASES, make_case
 
 ANY_GRID = {"varying": "grid"}
 REFUSED = {
-    **dict.fromkeys(
-        [
-            *("matmul", "small_matmul", "fp8", "split_matmul", "nested_loops", "attention", "packed_matmul"),
-            *("routed_matmul", "sequences"),
-        ],
-        "matmul of its own",
-    ),
-    **{"while_loop": "no rule for scf.while", "descriptors": "no rule for", "own_descriptors": "no rule for"},
+    **{"matmul": "already has 128 rows", "sequences": "different tiles"},
+    **{"packed_matmul": "different tiles", "descriptors": "no rule for", "own_descriptors": "no rule for"},
     **dict.fromkeys(["noinline", "two_passes"], "may read what another"),
 }
 
@@ -137,6 +131,16 @@ def returns_early(X, Lengths, Y, n):
 
 
 @triton.jit
+def returns_twice(X, Lengths, Y, n):
+    row = tl.program_id(0)
+    if row == 2:
+        return
+    if tl.load(Lengths + row) == 0:
+        return
+    tl.store(Y + row * 32 + tl.arange(0, 32), tl.load(X + row * 32 + tl.arange(0, 32)) + n)
+
+
+@triton.jit
 def uneven_loops(X, Lengths, Y, n):
     row, column = tl.program_id(0), tl.arange(0, 32)
     total, steps, source = tl.zeros((32,), tl.float32), 0, X + column
@@ -173,7 +177,7 @@ def divides_below_zero(X, Lengths, Y, n):
     tl.store(Y + tl.program_id(0), (tl.program_id(0) - 64) // 4 + tl.load(X + 3 + (tl.program_id(0) - 64) % 4))
 
 
-PATHS = [drops_out, branches, returns_early, uneven_loops, even_loops, shuffles, divides_below_zero]
+PATHS = [drops_out, branches, returns_early, uneven_loops, even_loops, shuffles, divides_below_zero, returns_twice]
 
 
 def rows_launch(kernel, rows=11, **options):

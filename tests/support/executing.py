@@ -102,7 +102,7 @@ class Machine:
                     target, self.values = None, self.values | dict(zip(op.slots, passed, strict=True))
                 continue
             inputs = [self.values[operand] for operand in op.operands]
-            if op.name.endswith(("yield", "return")):
+            if op.name.endswith(("yield", "return", "condition")):
                 return inputs
             if op.name.startswith("cf."):
                 way = int(op.name == "cf.cond_br" and not inputs[0])
@@ -147,7 +147,8 @@ class Machine:
                 is_unsigned = name == "cmpi" and relation[0] == "u"
                 return RELATIONS[relation[-2:]](*map(unsigned, inputs) if is_unsigned else inputs)
             case "dot":
-                return inputs[0].astype(inputs[2].dtype) @ inputs[1].astype(inputs[2].dtype) + inputs[2]
+                # In float64, so that a row's result does not depend on how the library cuts up the matrix.
+                return (np.float64(inputs[0]) @ np.float64(inputs[1])).astype(inputs[2].dtype) + inputs[2]
             case "reduce":
                 parts = [np.moveaxis(each, op.axis, 0) for each in inputs]
                 while len(parts[0]) > 1:
@@ -162,6 +163,11 @@ class Machine:
                 carried = [*inputs[3:]]
                 for counter in range(*inputs[:3]):
                     carried = self.region(op.regions[0], [inputs[0].dtype.type(counter), *carried])
+                return carried
+            case "while":
+                goes_on, *carried = self.region(op.regions[0], inputs)
+                while goes_on:
+                    goes_on, *carried = self.region(op.regions[0], self.region(op.regions[1], carried))
                 return carried
             case "if":
                 return self.region(op.regions[not inputs[0]], ()) if inputs[0] or op.regions[1:] else []

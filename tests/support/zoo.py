@@ -289,6 +289,50 @@ def sequences(size):
 
 
 @triton.jit
+def attend_to_pages(Q, K, V, Pages, Starts, Lengths, Out, sequences):
+    block, low, high = tl.program_id(0), 0, sequences
+    while high - low > 1:
+        middle = (low + high) // 2
+        if tl.load(Starts + middle) // 16 + middle <= block:
+            low = middle
+        else:
+            high = middle
+    start, length = tl.load(Starts + low), tl.load(Lengths + low)
+    count, first = tl.load(Starts + low + 1) - start, (block - start // 16 - low) * 16
+    if first >= count:
+        return
+    row, feature = first + tl.arange(0, 16), tl.arange(0, 64)[None, :]
+    at, seen = (start + row)[:, None] * 64 + feature, tl.minimum(length - count + first + 16, length)
+    q = tl.load(Q + at, (row < count)[:, None], 0.0)
+    total, weight = tl.zeros((16, 64), tl.float32), tl.zeros((16,), tl.float32)
+    for done in range(0, seen, 32):
+        key = done + tl.arange(0, 32)
+        slots = (tl.load(Pages + low * 32 + key // 16) * 16 + key % 16)[:, None] * 64 + feature
+        k = tl.load(K + slots, (key < seen)[:, None], 0.0)
+        scores = tl.where(key[None, :] <= (length - count + row)[:, None], tl.exp(tl.dot(q, k.T) / 8), 0.0)
+        weight += tl.sum(scores, 1)
+        total = tl.dot(scores.to(tl.float16), tl.load(V + slots, (key < seen)[:, None], 0.0), total)
+    tl.store(Out + at, total / weight[:, None], (row < count)[:, None])
+
+
+@case
+def paged_attention(size):
+    spans = [(size(160), size(288)), (1, 70), (0, 5), (1, 1), (size(96), size(96))]
+    starts = torch.tensor([0, *(count for count, _ in spans)]).cumsum(0).int()
+    pages, lengths = torch.randperm(160).view(5, 32).int(), torch.tensor([length for _, length in spans]).int()
+    q, k, v = halves(int(starts[-1]), 64), *blank(2, 160 * 16, 64, dtype=torch.float16)
+    out, expected = blank(*q.shape, dtype=q.dtype), []
+    for own, queries, (count, length) in zip(pages, q.split([count for count, _ in spans]), spans, strict=True):
+        slots = (own[:, None] * 16 + torch.arange(16)).flatten()[:length]
+        k[slots], v[slots] = halves(2, length, 64)
+        hidden = torch.ones(count, length).triu(length - count + 1).bool()
+        scores = (queries.double() @ k[slots].double().T / 8).masked_fill(hidden, -float("inf"))
+        expected.append(scores.softmax(1) @ v[slots].double())
+    launch = launch_of(attend_to_pages, (len(q) // 16 + 5,), q, k, v, pages, starts, lengths, out, 5)
+    return Case(launch, out, torch.cat(expected), 1e-2)
+
+
+@triton.jit
 def sum_segments(X, Ends, Out):
     start, end = tl.load(Ends + tl.program_id(0)), tl.load(Ends + tl.program_id(0) + 1)
     total = tl.zeros((256,), tl.float32)

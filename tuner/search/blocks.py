@@ -80,12 +80,12 @@ def paired_seeds(task: TuningTask, dimensions: Mapping[str, Sequence[Plain]]) ->
     """A block that changes alone also changes what each thread holds, which often hides its gain."""
     terms = terms_of(task.launch.kernel)
     tiles = proved_tiles(task) if len(task.author_configs) < 2 else {}
-    blocks = terms["extents"] if terms else tiles if len(tiles) == 1 else {}
-    names = [name for name in (*blocks, "num_warps") if name in dimensions]
+    names = [name for name in (*(terms["extents"] if terms else tiles), "num_warps") if name in dimensions]
     seeds: list[dict[str, Plain]] = [
         {name: int(as_integer(task.current[name]) * factor) for name, factor in zip(pair, factors, strict=True)}
-        for factors in PAIRED_MOVES[: None if terms else 3]
+        for factors in (PAIRED_MOVES if terms else PAIRED_MOVES[:3] if len(tiles) == 1 else [(2, 2)])
         for pair in itertools.combinations(names, 2)
+        if terms or "num_warps" in pair
     ]
     return [seed for seed in seeds if all(value in dimensions[name] for name, value in seed.items())]
 

@@ -19,6 +19,8 @@ PATIENCE = 12
 # In the recorded spaces, each of the 182 candidates that spilled more took at least 1.9 times the best one's time.
 HEAVY_BYTES = 256
 LOST = 1.5
+# On an H100, such candidates took up to 120 times the baseline's time, and with it much of the budget.
+HOPELESS_BYTES = 1024
 # A search that could save this share of Triton's GPU time gets the whole budget, and none gets less than the part.
 WORTHWHILE, LEAST_PART = 0.04, 0.4
 # A compiled graph has many kernels, which are short and compile quickly.
@@ -95,6 +97,8 @@ def outspilled(binary: Binary, history: list[Trial]) -> str | None:
         return None
     timed = [(trial.cost, trial.spill_bytes or 0, trial.number) for trial in history if trial.cost]
     best, own, _ = min(timed)
+    if spilled > max(HOPELESS_BYTES, 4 * own):
+        return f"not timed: a thread spills {spilled} bytes"
     for cost, size, number in timed:
         if max(HEAVY_BYTES, 2 * own) < size <= spilled and cost > LOST * best:
             return f"not timed: a thread spills {spilled} bytes, and trial {number} lost heavily with {size}"

@@ -11,6 +11,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 
 from lowtune.launch.settings import Plain, Settings
+from lowtune.lowering.knob import AUTO
 from lowtune.search.blocks import as_integer
 from lowtune.search.space import Repairer, Space
 
@@ -24,12 +25,18 @@ UNPROMISING = 1.05
 LEAP = 0.95
 # How many of the seeds get each joint move.
 LEADERS = 4
+# A seed of this cost is no leader. One that fails costs more.
+HOPELESS = 10
 # Tiles, warps and stages depend on each other. After the first proposals, this share changes two of them at once.
 FIRST_PROPOSALS, TILE_PAIRS = 48, 0.3
 # Once this many of a knob's values have had no effect, its others wait.
 IDLE_VALUES = 2
 # The most gains that are added to the best point at once.
 MERGED = 4
+# This many other points, of at most this multiple of the best one's cost, are given the best one's changes.
+RIVALS, RIVAL_COST = 3, 1.12
+# Like a tile, each of these scales the work of a program. `auto` stands for 1.
+SCALES = ("program_fusion", "split_k")
 # The chance of a move in a pair, as a share of a neutral one's, once it has compiled to a known binary.
 REDUNDANT_WEIGHT = 0.02
 Move = tuple[str, Plain]
@@ -50,6 +57,13 @@ class LocalSearch:
         self._seed_keys, self._joint_moves = {*map(self._key, self._seeds)}, [*space.joint_moves]
         self._leaders: list[tuple[float, Point]] = []
         self._tiles = [name for name in space.dimensions if len({seed[name] for seed in self._seeds}) > 1]
+        # Points that differ from the best one in several values, and nearly match it.
+        self._rivals: list[tuple[float, Point]] = []
+        self._crossed: set[frozenset[Move]] = set()
+        # What sets the work of a program and of a thread; the values of those whose pairs were tried; and those pairs.
+        self._scales = [name for name in (*space.proved, *SCALES) if name in space.dimensions]
+        self._paired: set[Key] = set()
+        self._pairs = deque[dict[str, float]]()
         limit = space.tile_limit
         self._blocks = [name for name in (*limit.blocks, "num_warps") if name in space.dimensions] if limit else []
         if self._blocks:
@@ -118,7 +132,10 @@ class LocalSearch:
         self._costs[key] = cost
         if key in self._seed_keys:
             self._seed_keys.remove(key)
-            self._leaders = sorted([*self._leaders, (cost, dict(point))], key=lambda pair: pair[0])[:LEADERS]
+            if cost < HOPELESS and not (is_repeat or self._is_like_start(point, cost)):
+                self._leaders = sorted([*self._leaders, (cost, dict(point))], key=lambda pair: pair[0])[:LEADERS]
+        if not is_repeat:
+            self._note_rival(dict(point), cost)
         if base := self._bases.pop(key, None):
             self._weigh_step(base, point, cost)
         if key in self._origins:
@@ -138,11 +155,42 @@ class LocalSearch:
         if cost < self._best_cost * (1 - NOISE):
             if cost < self._best_cost * LEAP:
                 self._forgive()
+                self._crossed.clear()
                 # Under these values, another tile may be the best.
                 self._joint_moves.append({name: value for name, value in point.items() if name not in self._tiles})
             if any(point[name] != self._best[name] for name in self._blocks):
                 self._stepped_from = self._best
             self._best, self._best_cost, self._spent = dict(point), cost, set()
+
+    def _is_like_start(self, point: Settings, cost: float) -> bool:
+        """Whether its one change, such as a group's size, does little. It would repeat the start's joint moves."""
+        return len(point.items() - self._space.start.items()) == 1 and abs(cost - 1) <= 2 * NOISE
+
+    def _note_rival(self, point: Point, cost: float) -> None:
+        rivals = (pair for pair in [*self._rivals, (cost, point)] if len(self._own_changes(pair[1])) > 1)
+        self._rivals = sorted(rivals, key=lambda pair: pair[0])[: 4 * RIVALS]
+
+    def _own_changes(self, point: Point) -> Point:
+        start = self._space.start
+        return {name: value for name, value in point.items() if value not in (start[name], self._best[name])}
+
+    def _crossings(self) -> Iterator[Idea]:
+        """A rival may lack only what the best point has."""
+        near = (point for cost, point in self._rivals if cost < RIVAL_COST * self._best_cost)
+        for changes in itertools.islice(filter(None, map(self._own_changes, near)), RIVALS):
+            if (names := frozenset(changes.items())) not in self._crossed:
+                self._crossed.add(names)
+                yield self._best | changes, None
+
+    def _scale_pairs(self) -> Iterator[Idea]:
+        """A program's work changes with its warps, or with the number of parts, since neither may gain alone."""
+        scales, others = self._scales, [name for name in ("num_warps", "split_k") if name in self._space.dimensions]
+        if (key := tuple(self._best[name] for name in (*scales, *others))) not in self._paired:
+            self._paired.add(key)
+            pairs = ((one, other) for one, other in itertools.product(scales, others) if one not in others)
+            self._pairs = deque(dict.fromkeys(pair, factor) for pair in pairs for factor in (2, 0.5))
+        while self._pairs:
+            yield from self._scaled(self._pairs.popleft())
 
     def _weigh_step(self, base: Point, point: Settings, cost: float) -> None:
         step = tuple((name, old, point[name]) for name, old in base.items() if point[name] != old)
@@ -169,8 +217,9 @@ class LocalSearch:
         self._ties[name] += effect == 1
         for sibling in (each for each in self._untried if each[0] == name):
             other, floor = sibling[1], 0.0
-            if effect > 1 and type(start) is type(value) is type(other) is int and (other > value) == (value > start):
-                floor = effect
+            if effect > 1 and type(start) is type(value) is type(other) is int:
+                # Nothing is known of the other way.
+                floor = effect if effect > UNPROMISING and (other > value) == (value > start) else 0
             elif effect >= CLEAR_LOSS or (effect == 1 and self._ties[name] >= IDLE_VALUES):
                 floor = 1 + NOISE
             self._effects[sibling] = max(self._effects[sibling], floor)
@@ -182,7 +231,8 @@ class LocalSearch:
                 yield from self._scaled(dict(zip(names, factors, strict=True)))
 
     def _scaled(self, factors: dict[str, float]) -> Iterator[Idea]:
-        values = {name: int(as_integer(self._best[name]) * factor) for name, factor in factors.items()}
+        now = {name: 1 if self._best[name] == AUTO else as_integer(self._best[name]) for name in factors}
+        values = {name: int(now[name] * factor) for name, factor in factors.items()}
         if all(value in self._space.dimensions[name] for name, value in values.items()):
             yield self._best | values, (values.popitem() if len(values) == 1 else None)
 
@@ -205,6 +255,7 @@ class LocalSearch:
         while self._seeds:
             yield self._seeds.popleft(), None
         yield from self._merges()
+        yield from self._crossings()
         if before := self._stepped_from:
             yield from self._scaled(
                 {name: as_integer(self._best[name]) / as_integer(before[name]) for name in self._blocks}
@@ -222,6 +273,10 @@ class LocalSearch:
         ]
         yield from self._singles(moves, 1 - NOISE)
         yield from self._steps(2)
+        if not self._blocks:
+            # Each knob's likeliest value comes first.
+            yield from self._singles(moves, 1 - 0.9 * NOISE)
+            yield from self._scale_pairs()
         yield from self._singles(moves, CLEAR_LOSS)
         # Some gains need two changes at once, such as narrower vectors under a register cap.
         if len(moves) > 1:
