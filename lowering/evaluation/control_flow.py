@@ -128,16 +128,14 @@ class Walk:
     def _unrolled(self, op: Op, carried: list[Tile], scope: Scope) -> list[Tile] | None:
         """Takes a short loop on known integers, such as a binary search, one iteration at a time."""
         (before, after), trace, results = op.regions, self._trace, None
-        self._trace, inside = Trace(trace.memory), scope
+        self._trace, inside = trace.blank(), scope
         for _ in range(_MAX_UNROLLED):
             flag, *forwarded = self._region(before, carried, inside)
             if (goes_on := tabulated(flag.formula)) is None:
                 break
             if goes_on is number(0):
                 results = forwarded
-                trace.touches += self._trace.touches
-                trace.arithmetic += self._trace.arithmetic
-                trace.has_gaps |= self._trace.has_gaps
+                trace.keep(self._trace)
                 break
             yielded = self._region(after, forwarded, inside := scope.given(conditions_of(goes_on)))
             carried = [chosen(goes_on, new, old) for new, old in zip(yielded, carried, strict=True)]

@@ -12,6 +12,8 @@ from lowtune.lowering.site import Site
 
 # Storages are put this far apart, so an address tells which one it lies in.
 _SPACING = 2**48
+# For small integer tensors, the bytes of the whole storage and the tensor's offset in them.
+Contents = Mapping[str, tuple[bytes, int]]
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,7 @@ class LaunchValues:
     integers: Mapping[str, int]
     # The shape and the strides of each tensor descriptor.
     descriptors: Mapping[str, tuple[tuple[int, ...], tuple[int, ...]]] = field(default_factory=dict)
-    # For small integer tensors, the bytes of the whole storage and the tensor's offset in them.
-    contents: Mapping[str, tuple[bytes, int]] = field(default_factory=dict)
+    contents: Contents = field(default_factory=dict)
 
 
 def storage_at(address: int) -> int | None:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from lowtune.lowering.analysis.accesses import Access
 from lowtune.lowering.analysis.dataflow import ATOMICS, DOTS, ELEMENTWISE, LOADS, STORES
@@ -77,6 +78,15 @@ class Trace:
     touches: list[Touch] = field(default_factory=list)
     arithmetic: list[Arithmetic] = field(default_factory=list)
     has_gaps: bool = False
+
+    def blank(self) -> Self:
+        """For a trial, which `keep` may put on the record."""
+        return type(self)(self.memory)
+
+    def keep(self, trial: Self) -> None:
+        self.touches += trial.touches
+        self.arithmetic += trial.arithmetic
+        self.has_gaps |= trial.has_gaps
 
     def run(self, op: Op, tiles: list[Tile], scope: Scope) -> list[Tile]:
         shape = op.shape

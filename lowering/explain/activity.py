@@ -8,7 +8,8 @@ from typing import Any
 
 from lowtune.lowering.analysis.accesses import find_accesses
 from lowtune.lowering.analysis.dataflow import ATOMICS, DIVISIONS, DOTS, LOADS, STORES
-from lowtune.lowering.explain.executions import Executions, executions, launched
+from lowtune.lowering.evaluation.launch_values import Contents
+from lowtune.lowering.explain.executions import Basis, Executions, executions, launched
 from lowtune.lowering.explain.explanation import Explanation
 from lowtune.lowering.explain.findings import Conversion, GlobalAccess, Place, SharedTransfer, place_of
 from lowtune.lowering.ir.ops import Op
@@ -44,6 +45,9 @@ class Traffic:
     is_in_loop: bool
     # Every program has the same addresses.
     is_common: bool
+    # Of `count`, and of `elements` and `bytes`.
+    count_basis: Basis
+    basis: Basis
 
 
 @dataclass(frozen=True)
@@ -63,12 +67,17 @@ class Activity:
     largest_tile: int
     # One program's iterations of its busiest loop; 1 with no loop.
     iterations: float
+    # Of the loops' iterations, and so of `executed` and of the runs of transfers and conversions.
+    basis: Basis
+    # For each of `_ROLES`, the elements that all programs together compute.
+    computed: dict[str, float]
+    launches: int
 
 
-def activity_of(compiled: Any, site: Site, explanation: Explanation) -> Activity:
-    """`site` holds the binary's own TTIR."""
+def activity_of(compiled: Any, site: Site, explanation: Explanation, contents: Contents) -> Activity:
+    """`site` holds the binary's own TTIR, and `contents` the launch's integer tensors, if their values are real."""
     grids = launched(compiled, site.facts.grid or (1, 1, 1))
-    programs, counts = max(1, math.prod(grids[0])), executions(site, grids)
+    programs, counts = max(1, math.prod(grids[0])), executions(site, grids, contents)
     place = {op: place_of(site.module, op) for op in counts}
     runs = _runs_by_line(site, counts, place)
     traffic = [*_traffic(site, explanation, counts, place)]
@@ -76,7 +85,9 @@ def activity_of(compiled: Any, site: Site, explanation: Explanation) -> Activity
     # An address tile is no larger than what is loaded through it.
     held = [op for op in counts if place[op] and op.name in (*LOADS, *DOTS)] or [*counts]
     largest = max(held, key=lambda op: math.prod(op.shape), default=None)
-    places = _busiest(counts, place) | ({"tile": found} if largest and (found := place[largest]) else {})
+    roles = _elements_by_role(counts, place)
+    places = {role: lines.most_common(1)[0][0] for role, lines in roles.items()}
+    places |= {"tile": found} if largest and (found := place[largest]) else {}
     return Activity(
         target=site.target,
         source=explanation.source,
@@ -89,6 +100,9 @@ def activity_of(compiled: Any, site: Site, explanation: Explanation) -> Activity
         places=places,
         largest_tile=math.prod(largest.shape) if largest else 1,
         iterations=iterations,
+        basis=max((each.basis for each in counts.values() if each.is_in_loop), default=Basis.COUNTED),
+        computed={role: lines.total() for role, lines in roles.items()},
+        launches=len(grids),
     )
 
 
@@ -124,6 +138,8 @@ def _traffic(
             bytes=sum(counts[op].elements * _element_bytes(op) for op in ops),
             is_in_loop=any(counts[op].is_in_loop for op in ops),
             is_common=all(counts[op].is_common for op in ops),
+            count_basis=max(counts[op].basis for op in ops),
+            basis=max(counts[op].elements_basis for op in ops),
         )
 
 
@@ -152,11 +168,11 @@ def _executed(
     return {kind: count + resources.looped[kind] * (passes - 1) for kind, count in resources.instructions.items()}
 
 
-def _busiest(counts: dict[Op, Executions], place: dict[Op, Place | None]) -> dict[str, Place]:
+def _elements_by_role(counts: dict[Op, Executions], place: dict[Op, Place | None]) -> dict[str, Counter[Place]]:
     loads: dict[str, Counter[Place]] = defaultdict(Counter)
     for op, each in counts.items():
         size = max((math.prod(tile.shape) for tile in op.tiles), default=1)
         for role in (role for role, plays in _ROLES.items() if plays(op)):
             if line := place[op]:
                 loads[role][line] += round(each.count * size)
-    return {role: lines.most_common(1)[0][0] for role, lines in loads.items()}
+    return loads

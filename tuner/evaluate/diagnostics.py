@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from lowtune.device import replay
@@ -23,12 +24,14 @@ from lowtune.profiles.records import Counters, Roofline, Work
 from lowtune.profiles.roofline import data_sheet_roofline
 from lowtune.profiles.runs import Side
 from lowtune.workers.anatomy import Examined
-from lowtune.workers.compiling import anatomy_job, launches_job, work_job
+from lowtune.workers.compiling import Job, anatomy_job, launches_job, work_job
 from lowtune.workers.pool import WorkerPool
 from lowtune.workers.process import Failure, is_loss, run_command
 
 ANATOMY_SECONDS = 60
 COUNTING_SECONDS = 30
+# A larger integer tensor is seldom one of lengths, and is slow to send to each worker.
+INDEX_BYTES = 2**22
 # The first ceilings of a worker compile kernels and load the vendor's matrix library.
 CEILING_SECONDS = 60
 # For one start of the profiler, with the compilations.
@@ -38,12 +41,19 @@ REPLAY = (sys.executable, "-P", "-m", replay.__name__)
 _LOCALE = {"LC_ALL": "C.UTF-8"}
 
 
+def jobs_with_contents(task: TuningTask, field: Sequence[Settings]) -> list[Job]:
+    """With the launch's lengths and indices, by which a diagnosis counts its loops."""
+    values = launch_values(task.shipped_call.arguments, task.shipped_call.grid, task.manifest.has_real_values)
+    contents = {name: each for name, each in values.contents.items() if len(each[0]) <= INDEX_BYTES}
+    return [replace(task.job(changes), contents=contents) for changes in field]
+
+
 def begin_anatomies(task: TuningTask, field: Sequence[Settings], pool: WorkerPool) -> None:
-    pool.begin(anatomy_job, [task.job(changes) for changes in field], ANATOMY_SECONDS)
+    pool.begin(anatomy_job, jobs_with_contents(task, field), ANATOMY_SECONDS)
 
 
 def anatomies(task: TuningTask, field: Sequence[Settings], pool: WorkerPool) -> list[Examined | None]:
-    jobs = [task.job(changes) for changes in field]
+    jobs = jobs_with_contents(task, field)
     sides = []
     for job, found in zip(jobs, pool.map(anatomy_job, jobs, ANATOMY_SECONDS), strict=True):
         if isinstance(found, Failure):

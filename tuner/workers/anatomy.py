@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import InstanceOf
 
+from lowtune.lowering.evaluation.launch_values import Contents
 from lowtune.lowering.explain.activity import Activity, activity_of
 from lowtune.lowering.explain.explanation import explain
 from lowtune.lowering.explain.lowered import bare_assembly, bare_ir, lowered_of
@@ -41,7 +42,12 @@ class Examined(Anatomy):
 
 
 def anatomy_of(
-    kernel: Specialization, compiled: Any, site: Site, knobs: Mapping[str, KnobValue], with_findings: bool
+    kernel: Specialization,
+    compiled: Any,
+    site: Site,
+    knobs: Mapping[str, KnobValue],
+    contents: Contents,
+    with_findings: bool,
 ) -> Examined:
     anatomy = Examined(
         facts=_facts(find_resources(compiled, site.target)),
@@ -59,7 +65,7 @@ def anatomy_of(
             for finding in explanation.findings
             if finding.source
         ]
-        anatomy.activity = activity_of(compiled, site, explanation)
+        anatomy.activity = activity_of(compiled, site, explanation, contents)
     with contextlib.suppress(Exception):
         lowered = lowered_of(compiled, site, knobs)
         anatomy.layouts = [LayoutPicture(**vars(each)) for each in thread_maps(lowered)]

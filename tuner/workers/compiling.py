@@ -7,7 +7,7 @@ import pickle
 import signal
 import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from lowtune.lowering.admission import Options, Risks, refusal, risks_of
@@ -26,7 +26,7 @@ from lowtune.profiles.estimate import estimated_cost, loop_iterations
 
 # Few jobs need these, and they would slow every worker's start.
 if TYPE_CHECKING:
-    from lowtune.lowering.evaluation.launch_values import LaunchValues
+    from lowtune.lowering.evaluation.launch_values import Contents, LaunchValues
     from lowtune.lowering.explain.activity import Activity
     from lowtune.profiles.records import Work
     from lowtune.workers.anatomy import Examined
@@ -53,6 +53,8 @@ class Job:
     must_fit: bool = False
     # What must be proved before its tiles may run.
     claim: Claim | None = None
+    # Only for a diagnosis, which counts loops by them. No binary depends on them.
+    contents: "Contents" = field(default_factory=dict)
 
     def load(self) -> Specialization:
         adopt_environment(self.environment)
@@ -162,7 +164,7 @@ def activity_job(job: Job) -> "Activity":
     from lowtune.lowering.explain.activity import activity_of
 
     compiled, site = _lowered(job)
-    return activity_of(compiled, site, explain(compiled, site, job.knobs))
+    return activity_of(compiled, site, explain(compiled, site, job.knobs), job.contents)
 
 
 def launches_job(job: Job, grid: Grid) -> int:
@@ -176,7 +178,7 @@ def anatomy_job(job: Job, with_findings: bool = True) -> "Examined":
     """`with_findings=False` keeps out of Triton's layout algebra: for a second try, should that crash the worker."""
     from lowtune.workers.anatomy import anatomy_of
 
-    return anatomy_of(job.load(), *_lowered(job), job.knobs, with_findings)
+    return anatomy_of(job.load(), *_lowered(job), job.knobs, job.contents, with_findings)
 
 
 def work_job(job: Job, values: "LaunchValues") -> "Work":
