@@ -173,8 +173,8 @@ SLOW = {
     ),
     "last_wave": Slow(
         "partial last wave",
-        "split_k=2",
-        {"split_k": 2},
+        "Tune with `--space COLUMNS=128",
+        {"COLUMNS": 128},
         *_matmul(17 * 128, 2048, 8192, (128, 256, 64), num_warps=8),
     ),
     "small_programs": Slow(

@@ -5,10 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from lowtune.profiles.diagnosis.case import Suspect
+from lowtune.profiles.diagnosis.case import LEAST_LAUNCH_US, Case, Suspect
+from lowtune.profiles.diagnosis.parallelism import filled
 from lowtune.profiles.records import Plain
 
 MAX_KNOBS, MAX_TILES = 2, 3
+# A value evens out the rounds if it leaves at most this share of the time, or saves half of what full rounds would.
+EVENED = 0.8
 # A knob that is refused for lack of anything to act on is not worth a word.
 _NO_USE = re.compile(r"no |it bears on no |its tiles have only |the kernel [a-z ]*?\bno ")
 
@@ -28,6 +31,8 @@ class Choices:
     nameable: Sequence[str] = ()
     # Those of both kinds that the grid follows.
     in_grid: Collection[str] = ()
+    # The factor by which a tile's value multiplies the programs.
+    growth: Mapping[tuple[str, Plain], float] = field(default_factory=dict)
     # Nobody can edit a kernel that Inductor writes.
     is_generated: bool = False
 
@@ -40,6 +45,8 @@ class Remedy:
     tile: Literal["more", "fewer", None] = None
     # Whether a tile that helps changes the number of programs. None where either kind does.
     moves_grid: bool | None = None
+    # Whether a value helps only if its programs fill the rounds better.
+    evens_rounds: bool = False
 
 
 _WIDTH: dict[str, Plain] = {"specialize": "on", "vector_width": 128, "tma": "on"}
@@ -56,7 +63,9 @@ REMEDIES: dict[str | tuple[str, str], Remedy] = {
         {"split_k": None},
         tile="fewer",
         moves_grid=True,
+        evens_rounds=True,
     ),
+    "second launch": Remedy("Give the kernel enough programs of its own, such as by a larger batch"),
     "too little work in a program": Remedy(
         "Give each program a larger tile, or several rows",
         {"program_fusion": None, "persistent": None},
@@ -136,7 +145,7 @@ REMEDIES: dict[str | tuple[str, str], Remedy] = {
 }
 
 
-def advice_for(suspect: Suspect, choices: Choices) -> str:
+def advice_for(suspect: Suspect, case: Case, choices: Choices) -> str:
     remedy = REMEDIES.get((suspect.cause, suspect.detail)) or REMEDIES[suspect.cause]
     tiles, nameable = (
         [name for name in names if remedy.tile and remedy.moves_grid in (None, name in choices.in_grid)]
@@ -144,12 +153,15 @@ def advice_for(suspect: Suspect, choices: Choices) -> str:
     )
     wanted = {**remedy.knobs, **dict.fromkeys(tiles, remedy.tile)}
     values = {name: found for name, aim in wanted.items() if (found := _values(name, aim, choices))}
+    named = {name: found for name in nameable if (found := nearby_sizes(_size(name, choices), remedy.tile))}
+    if remedy.evens_rounds:
+        values, named = (_evening(each, suspect, case, choices) for each in (values, named))
     untried = {name: each for name, each in values.items() if not any((name, v) in choices.tried for v in each)}
     sentences = []
     if untried:
         flags = [f"`--space {name}={','.join(map(str, each[:3]))}`" for name, each in untried.items()]
         sentences += [f"Tune with {' or '.join(flags[:MAX_KNOBS])}"]
-    if remedy.tile and (flags := [flag for name in nameable if (flag := _naming(name, remedy.tile, choices))]):
+    if flags := [f"--space {name}={','.join(map(str, each))}" for name, each in named.items()]:
         sentences += [f"If the result does not depend on the tile, name it: `{' '.join(flags[:MAX_TILES])}`"]
     if not choices.is_generated:
         sentences += [f"In the source: {remedy.edit[0].lower()}{remedy.edit[1:]}"]
@@ -174,7 +186,30 @@ def _values(name: str, aim: Plain, choices: Choices) -> list[Plain]:
     return [*sorted(numbers, reverse=aim == "fewer")]
 
 
-def _naming(name: str, direction: str, choices: Choices) -> str:
-    now = int(choices.current[name] or 0)
+def nearby_sizes(now: int, direction: str | None) -> list[Plain]:
     sizes = [now * factor if direction == "more" else now // factor for factor in (2, 4, 8)]
-    return f"--space {name}={','.join(str(size) for size in sizes if size)}" if any(sizes) else ""
+    return [size for size in sizes if size]
+
+
+def _size(name: str, choices: Choices) -> int:
+    return int(choices.current[name] or 0)
+
+
+def _evening(
+    values: Mapping[str, list[Plain]], suspect: Suspect, case: Case, choices: Choices
+) -> dict[str, list[Plain]]:
+    """Those that even out the rounds. The longest tile comes first, since a square one reuses most; `split_k` last."""
+    activity, split = case.activity, choices.current.get("split_k")
+    now = filled(activity.programs, activity.target.units)
+
+    def time_left(name: str, value: Plain) -> float:
+        if name != "split_k":
+            return now / filled(round(activity.programs * choices.growth.get((name, value), 1)), activity.target.units)
+        parts = activity.programs // (split if isinstance(split, int) else 1) * int(value or 1)
+        # Each part stores a tile of 32-bit sums, and a second launch loads it.
+        added_us = 2 * 4 * activity.largest_tile * parts / case.bytes_per_us + LEAST_LAUNCH_US
+        return now / filled(parts, activity.target.units) + added_us / (case.time_us or suspect.cost_us)
+
+    names = sorted(values, key=lambda name: 0 if name == "split_k" else -_size(name, choices))
+    most = max(EVENED, (1 + now) / 2)
+    return {name: kept for name in names if (kept := [v for v in values[name] if time_left(name, v) <= most])}

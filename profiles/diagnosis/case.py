@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lowtune.lowering.explain.activity import Activity, Traffic
+from lowtune.lowering.explain.executions import Basis
 from lowtune.lowering.explain.findings import Place
 from lowtune.profiles.records import Counters, Roofline
 
@@ -15,6 +16,8 @@ BYTES_PER_US_OF_A_UNIT = 22_000
 LATENCY_US = 0.65
 # The L2 cache's bandwidth, as a multiple of the memory's.
 L2_FACTOR = 3
+# What programs can count on finding again in the L2 cache.
+CACHED_BYTES = 25e6
 LEAST_LAUNCH_US = 2
 
 
@@ -27,6 +30,8 @@ class Suspect:
     source: Place | None
     # The argument that it is about, or why an access is no wider.
     detail: str = ""
+    # Of the counts that the evidence states.
+    basis: Basis = Basis.COUNTED
 
 
 @dataclass(frozen=True)

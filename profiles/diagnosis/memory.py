@@ -5,8 +5,18 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lowtune.lowering.explain.activity import Traffic
+from lowtune.lowering.explain.executions import Basis
 from lowtune.lowering.ir.types import bit_width
-from lowtune.profiles.diagnosis.case import CYCLES_PER_US, L2_FACTOR, LATENCY_US, Case, Suspect, counted, size
+from lowtune.profiles.diagnosis.case import (
+    CACHED_BYTES,
+    CYCLES_PER_US,
+    L2_FACTOR,
+    LATENCY_US,
+    Case,
+    Suspect,
+    counted,
+    size,
+)
 
 WIDEST_BITS = 128
 # A unit's cycles for one warp's request to global memory.
@@ -16,8 +26,6 @@ BANK_BYTES = 128
 BARRIER_CYCLES = 30
 # Atomics on different addresses run side by side, and those on one address in turn.
 ATOMIC_BYTES_PER_US, SAME_ADDRESS_US = 1e6, 0.002
-# What programs can count on finding again in the L2 cache.
-CACHED_BYTES = 25e6
 REPEATED = 1.4
 
 
@@ -83,7 +91,8 @@ def _atomics(case: Case) -> Suspect | None:
     evidence += f", on addresses that all {case.activity.programs:,} programs share" * worst.is_common
     evidence += f"; a warp waits at about {counted(fences, 'fence')}" * bool(fences)
     total_us = case.floor_us + sum(map(cost_us, atomics)) + fences * LATENCY_US * case.waves
-    return Suspect("atomics", total_us, evidence, worst.access.source)
+    basis = max(worst.basis, case.activity.basis) if fences else worst.basis
+    return Suspect("atomics", total_us, evidence, worst.access.source, basis=basis)
 
 
 def _repeated_reads(case: Case) -> Suspect | None:
@@ -93,7 +102,9 @@ def _repeated_reads(case: Case) -> Suspect | None:
         return None
     asked, needed = sum(each.bytes for each in loads), roofline.work.bytes_read
     fetched = counters.bytes_read if counters else None
-    if not needed or asked < REPEATED * needed:
+    basis = max(each.basis for each in loads)
+    # An assumed count can make any kernel seem to read its data again.
+    if not needed or asked < REPEATED * needed or basis is Basis.ASSUMED:
         return None
     by_argument: Counter[str] = Counter()
     for each in loads:
@@ -109,7 +120,7 @@ def _repeated_reads(case: Case) -> Suspect | None:
         fetched = round(asked)
     from_memory_us = case.memory_us + max(0, (fetched or 0) - needed) / case.bytes_per_us
     cost_us = max(from_memory_us, asked / case.bytes_per_us / L2_FACTOR)
-    return Suspect("repeated reads", cost_us, evidence, own[-1].access.source, "passes" * is_passes)
+    return Suspect("repeated reads", cost_us, evidence, own[-1].access.source, "passes" * is_passes, basis)
 
 
 def _bank_conflicts(case: Case) -> Suspect | None:
@@ -145,7 +156,8 @@ def _conversions(case: Case) -> Suspect | None:
         for (each, _), count in zip(costly, moved, strict=True)
     )
     stopped_us = sum(runs for _, runs in costly) * 2 * BARRIER_CYCLES / case.resident / CYCLES_PER_US
-    return Suspect("layout conversions", case.floor_us + case.spread_us(cycles) + stopped_us, evidence, worst.source)
+    cost_us = case.floor_us + case.spread_us(cycles) + stopped_us
+    return Suspect("layout conversions", cost_us, evidence, worst.source, basis=case.activity.basis)
 
 
 def _reductions(case: Case) -> Suspect | None:
@@ -157,7 +169,8 @@ def _reductions(case: Case) -> Suspect | None:
         "to combine values between threads"
     )
     stopped_us = case.waves * (executed["barrier"] + executed["shuffle"]) * BARRIER_CYCLES / CYCLES_PER_US
-    return Suspect("reductions", case.beside_floor(max(2 * case.issue_us("shuffle"), stopped_us)), evidence, place)
+    cost_us = case.beside_floor(max(2 * case.issue_us("shuffle"), stopped_us))
+    return Suspect("reductions", cost_us, evidence, place, basis=activity.basis)
 
 
 def _bytes(element: str) -> float:

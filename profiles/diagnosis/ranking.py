@@ -3,6 +3,7 @@
 import math
 from dataclasses import asdict, replace
 
+from lowtune.lowering.explain.executions import ASSUMED_TRIPS, Basis
 from lowtune.lowering.explain.findings import Place
 from lowtune.profiles.diagnosis import arithmetic, memory, parallelism
 from lowtune.profiles.diagnosis.advice import Choices, advice_for
@@ -14,6 +15,10 @@ MAX_CAUSES = 4
 LEAST_EXCESS, LEAST_PART = 0.12, 0.1
 # The suspects explain a measured time if together they add this share of its distance from the floor.
 EXPLAINED = 1 / 3
+# A suspect that would alone add this share of that distance still ranks above "not known".
+STRONG = 0.1
+# A launch has two floors if the lower is this share of the higher.
+SECOND_FLOOR = 1 / 3
 # Beside an H100, a launch from Python took the host 21 us.
 HOST_US = 20
 # The profiler's stall that each cause shows as.
@@ -23,6 +28,11 @@ _STALLS = {
     "barriers": ("layout conversions", "reductions", "atomics"),
     "busy arithmetic units": ("integer arithmetic", "special functions", "float arithmetic"),
     "other warps' turn": ("integer arithmetic", "special functions", "float arithmetic"),
+}
+_CAVEATS = {
+    Basis.UPPER_BOUND: " (an upper bound: some masks, branches or loop bounds could not be counted)",
+    Basis.PARTIAL: " (too low: only a part of the launch could be counted)",
+    Basis.ASSUMED: f" (not counted: this assumes {ASSUMED_TRIPS} iterations of a loop whose bounds are loaded)",
 }
 _FUSE = "fuse it with the kernels before or after it"
 
@@ -40,15 +50,17 @@ def diagnose(case: Case, choices: Choices) -> list[Diagnosed]:
                 cause=each.cause,
                 evidence=each.evidence,
                 source=_line(each.source) or home,
-                advice=advice_for(each, choices),
+                advice=advice_for(each, case, choices),
             )
             for each in suspects
         ]
-        added_us = sum(each.cost_us - case.floor_us for each in suspects)
+        added_us = [each.cost_us - case.floor_us for each in suspects]
+        beyond_us = time_us - case.floor_us if time_us else 0
         if roofline and reached and reached >= NEAR_LIMIT and not found:
             found = [_near_limit("near the limit", roofline.limit, reached, home)]
-        elif not found or (time_us and added_us < EXPLAINED * (time_us - case.floor_us)):
-            found.insert(0, _not_known(case, bool(found), home))
+        elif not found or sum(added_us) < EXPLAINED * beyond_us:
+            is_strong = bool(found) and added_us[0] >= STRONG * beyond_us
+            found.insert(len(found) if is_strong else 0, _two_floors(case, home) or _not_known(case, bool(found), home))
     if time_us and time_us < HOST_US / 2:
         found.insert(0 if time_us < HOST_US / 4 else len(found), _host_bound(time_us, home))
     return found
@@ -61,7 +73,9 @@ def unexamined() -> list[Diagnosed]:
 
 def _ranked(case: Case) -> list[Suspect]:
     suspects = [
-        _with_stalls(each, case) for rules in (parallelism, memory, arithmetic) for each in rules.suspects(case)
+        _with_stalls(replace(each, evidence=each.evidence + _CAVEATS.get(each.basis, "")), case)
+        for rules in (parallelism, memory, arithmetic)
+        for each in rules.suspects(case)
     ]
     suspects.sort(key=lambda each: -each.cost_us)
     # Two rules may find one cause.
@@ -95,13 +109,35 @@ def _near_limit(cause: str, limit: str, reached: float, home: SourceLine | None)
     )
 
 
+def _two_floors(case: Case, home: SourceLine | None) -> Diagnosed | None:
+    """The limit takes for granted that moving the bytes and computing overlap in full."""
+    roofline, time_us = case.roofline, case.time_us
+    if not (roofline and roofline.work.is_complete and time_us):
+        return None
+    floors = roofline.floors_us
+    lower, higher = sorted(floors.values())
+    if lower < SECOND_FLOOR * higher or not higher < time_us <= lower + higher:
+        return None
+    return Diagnosed(
+        cause="memory and compute",
+        evidence=(
+            f"the memory limit is {floors['memory'] / time_us:.0%} of its time and the compute limit "
+            f"{floors['compute'] / time_us:.0%}, so it is as fast as if the two overlapped only in part"
+        ),
+        source=home,
+        advice="More stages, or more programs at once, may overlap them better. Fewer bytes or operations help too.",
+    )
+
+
 def _not_known(case: Case, has_others: bool, home: SourceLine | None) -> Diagnosed:
     if case.time_us is None:
         evidence = "nothing in the binary stands out, and it has not been timed"
         advice = "Run `lowtune profile` on the GPU, for its time and counters."
         return Diagnosed(cause="not known", evidence=evidence, source=home, advice=advice)
     evidence = (
-        "the other causes explain little of its time" if has_others else "nothing in the binary explains its time"
+        "the other causes leave most of its time beyond the limit unexplained"
+        if has_others
+        else "nothing in the binary explains its time"
     )
     if not (case.roofline and case.roofline.work.is_complete):
         evidence += "; some of its work could not be counted, so it may be nearer its limit than it seems"

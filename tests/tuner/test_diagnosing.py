@@ -14,7 +14,7 @@ from lowtune.reports.commands import emitting
 from lowtune.session.tuning import tune
 from support.cli import lowtune, lowtune_json
 from support.scripted import capture_as_if_run, request, script_device
-from support.slow import BENCHMARKS
+from support.slow import BENCHMARKS, SLOW
 
 PROGRAM = """
 import torch, triton, triton.language as tl
@@ -84,3 +84,33 @@ def test_it_is_about_the_winner_whose_settings_are_explained_and_can_be_lowered_
     commands = emitting([(run, result, False), (run, result, True)], "ttgir")
     for command, side in zip(commands, (result.stock, result.tuned), strict=True):
         assert bare_ir(lowtune(*shlex.split(command)[1:], cwd=home).stdout) == side.anatomy.ttgir
+
+
+RAGGED = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def sums(X, Lengths, Out):
+    total = 0.0
+    for done in range(0, tl.load(Lengths + tl.program_id(0)), 256):
+        total += tl.sum(tl.load(X + tl.program_id(0) * 1024 + done + tl.arange(0, 256)))
+    tl.store(Out + tl.program_id(0), total)
+
+sums[(4096,)](torch.zeros(4096, 1024), torch.full((4096,), 512, dtype=torch.int32), torch.zeros(4096))
+"""
+
+
+def test_loops_are_counted_by_the_captured_lengths(tmp_path, monkeypatch):
+    capture_as_if_run(tmp_path, RAGGED)
+    (lowered,) = lowtune_json("lower", "saved", cwd=tmp_path)
+    script_device(monkeypatch, lambda _: 30.0, lambda _: 1)
+    tune(request([str(tmp_path / "saved")], trials=1), tmp_path / "out")
+    (result,) = read_run(find_run(tmp_path / "out")).launches
+    for causes in (lowered["diagnosis"], [each.model_dump() for each in result.diagnosis]):
+        assert "(" not in next(each["evidence"] for each in causes if each["cause"] == "reductions")
+
+
+def test_a_last_wave_is_advised_tiles_by_the_grids_that_they_give(tmp_path):
+    (found,) = lowtune_json("lower", BENCHMARKS / "slow_kernels.py", "last_wave", cwd=tmp_path)
+    advice = found["diagnosis"][0]["advice"]
+    assert SLOW["last_wave"].advice in advice and "split_k=" not in advice

@@ -1,14 +1,15 @@
 """Brings a launch's binary, space and measurements together for its diagnosis."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 
-from lowtune.evaluate.diagnostics import ANATOMY_SECONDS
+from lowtune.evaluate.diagnostics import ANATOMY_SECONDS, jobs_with_contents
 from lowtune.evaluate.task import TuningTask
 from lowtune.launch.settings import Plain, Settings
 from lowtune.lowering.explain.activity import Activity
 from lowtune.lowering.knobs.registry import all_knobs, find_knob
-from lowtune.profiles.diagnosis.advice import Choices
+from lowtune.profiles.diagnosis.advice import Choices, nearby_sizes
 from lowtune.profiles.diagnosis.case import Case
 from lowtune.profiles.diagnosis.ranking import diagnose, unexamined
 from lowtune.profiles.records import Counters, Diagnosed, Roofline
@@ -20,7 +21,8 @@ _TILE_NAME = re.compile("block|tile|chunk", re.IGNORECASE)
 
 
 def find_activity(task: TuningTask, changes: Settings) -> Activity | None:
-    found = task.compiler.call(activity_job, task.job(changes), seconds=ANATOMY_SECONDS)
+    (job,) = jobs_with_contents(task, [changes])
+    found = task.compiler.call(activity_job, job, seconds=ANATOMY_SECONDS)
     return found if isinstance(found, Activity) else None
 
 
@@ -61,6 +63,12 @@ def choices_of(task: TuningTask, space: Space, changes: Settings, timed: Sequenc
         tiles=[name for name in tiles if name in offered],
         nameable=[] if is_generated else [name for name in likely if name not in offered],
         in_grid=in_grid,
+        growth={
+            (name, size): growth
+            for name in in_grid
+            for size in offered.get(name) or nearby_sizes(int(changes.get(name, task.current[name]) or 0), "fewer")
+            if (growth := _growth(task, changes, {name: size}))
+        },
         is_generated=is_generated,
     )
 
@@ -72,6 +80,13 @@ def _moves_grid(task: TuningTask, changes: Settings, name: str) -> bool:
     except Exception:
         # The user's grid, heuristics or hooks have no answer for these values.
         return False
+
+
+def _growth(task: TuningTask, changes: Settings, more: Settings) -> float | None:
+    try:
+        return math.prod(task.call({**changes, **more}).grid) / math.prod(task.call(changes).grid)
+    except Exception:
+        return None
 
 
 def glossary(task: TuningTask, names: Iterable[str]) -> dict[str, str]:
