@@ -105,7 +105,7 @@ REMEDIES: dict[str | tuple[str, str], Remedy] = {
     ),
     "repeated reads": Remedy(
         "Use larger tiles, so that a program reuses more of what it loads",
-        {"program_order": "grouped", "index_split": "on"},
+        {"program_fusion": None, "program_order": "grouped", "index_split": "on"},
         "more",
         moves_grid=True,
     ),
@@ -145,17 +145,28 @@ REMEDIES: dict[str | tuple[str, str], Remedy] = {
 }
 
 
-def advice_for(suspect: Suspect, case: Case, choices: Choices) -> str:
-    remedy = REMEDIES.get((suspect.cause, suspect.detail)) or REMEDIES[suspect.cause]
-    tiles, nameable = (
-        [name for name in names if remedy.tile and remedy.moves_grid in (None, name in choices.in_grid)]
-        for names in (choices.tiles, choices.nameable)
-    )
-    wanted = {**remedy.knobs, **dict.fromkeys(tiles, remedy.tile)}
+def helpful_values(suspect: Suspect, case: Case, choices: Choices) -> dict[str, list[Plain]]:
+    """Those of the space that might remove it, likeliest first."""
+    remedy = _remedy(suspect)
+    wanted = {**remedy.knobs, **dict.fromkeys(_helpful_tiles(choices.tiles, remedy, choices), remedy.tile)}
     values = {name: found for name, aim in wanted.items() if (found := _values(name, aim, choices))}
+    return _evening(values, suspect, case, choices) if remedy.evens_rounds else values
+
+
+def _remedy(suspect: Suspect) -> Remedy:
+    return REMEDIES.get((suspect.cause, suspect.detail)) or REMEDIES[suspect.cause]
+
+
+def _helpful_tiles(names: Sequence[str], remedy: Remedy, choices: Choices) -> list[str]:
+    return [name for name in names if remedy.tile and remedy.moves_grid in (None, name in choices.in_grid)]
+
+
+def advice_for(suspect: Suspect, case: Case, choices: Choices) -> str:
+    remedy, values = _remedy(suspect), helpful_values(suspect, case, choices)
+    nameable = _helpful_tiles(choices.nameable, remedy, choices)
     named = {name: found for name in nameable if (found := nearby_sizes(_size(name, choices), remedy.tile))}
     if remedy.evens_rounds:
-        values, named = (_evening(each, suspect, case, choices) for each in (values, named))
+        named = _evening(named, suspect, case, choices)
     untried = {name: each for name, each in values.items() if not any((name, v) in choices.tried for v in each)}
     sentences = []
     if untried:

@@ -6,9 +6,9 @@ from dataclasses import asdict, replace
 from lowtune.lowering.explain.executions import ASSUMED_TRIPS, Basis
 from lowtune.lowering.explain.findings import Place
 from lowtune.profiles.diagnosis import arithmetic, memory, parallelism
-from lowtune.profiles.diagnosis.advice import Choices, advice_for
+from lowtune.profiles.diagnosis.advice import Choices, advice_for, helpful_values
 from lowtune.profiles.diagnosis.case import Case, Suspect
-from lowtune.profiles.records import AT_LIMIT, NEAR_LIMIT, Diagnosed, SourceLine
+from lowtune.profiles.records import AT_LIMIT, NEAR_LIMIT, Diagnosed, Plain, SourceLine
 
 MAX_CAUSES = 4
 # A suspect is named if it adds this share to the floor, and this share of what the worst one adds.
@@ -64,6 +64,12 @@ def diagnose(case: Case, choices: Choices) -> list[Diagnosed]:
     if time_us and time_us < HOST_US / 2:
         found.insert(0 if time_us < HOST_US / 4 else len(found), _host_bound(time_us, home))
     return found
+
+
+def promising_moves(case: Case, choices: Choices) -> list[tuple[str, Plain]]:
+    """What the advice for its first causes would name."""
+    found = (helpful_values(suspect, case, choices) for suspect in _ranked(case)[:2])
+    return [(name, value) for values in found for name in values for value in values[name][:2]]
 
 
 def unexamined() -> list[Diagnosed]:

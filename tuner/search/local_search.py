@@ -8,7 +8,7 @@ blocks and warps depend on each other, so they get a pattern search.
 import itertools
 import random
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from lowtune.launch.settings import Plain, Settings
 from lowtune.lowering.knob import AUTO
@@ -88,8 +88,7 @@ class LocalSearch:
         # Those that have been proposed on top of the best point.
         self._spent = set[Move]()
         self._redundant = set[Move]()
-        for name in space.named & space.dimensions.keys():
-            self._effects |= {(name, value): 1 - 2 * NOISE for value in space.dimensions[name][1:]}
+        self.favour((name, value) for name in space.named for value in space.dimensions.get(name, [])[1:])
         # A move on one argument or loop waits for the same move on the whole kernel.
         scoped = [name for name in space.dimensions if name.partition(".")[0] in space.dimensions.keys() - {name}]
         self._narrower: dict[Move, list[Move]] = {}
@@ -111,6 +110,9 @@ class LocalSearch:
                 self._note(point, move)
                 return point
         return None
+
+    def favour(self, moves: Iterable[Move]) -> None:
+        self._effects |= {move: 1 - 2 * NOISE for move in moves if move in self._untried}
 
     def adopt(self, point: Point) -> None:
         """Treats a point that an earlier search tried as one proposed here."""

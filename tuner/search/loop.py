@@ -61,6 +61,8 @@ class Search:
         is_finished: Callable[[list[Trial]], bool] | None = None,
     ) -> None:
         self._is_finished = is_finished
+        # What to do with the answers of compile workers that were busy before the search began.
+        self.awaited: dict[Worker, Callable[[object], None]] = {}
         self._task, self._study, self._config = task, study, config
         self._baseline, self._devices = baseline, devices
         self._started = time.monotonic()
@@ -100,7 +102,7 @@ class Search:
                 break
             self._feed_devices()
             self._feed_compilers(compilers)
-            if not self._under_way:
+            if not (self._under_way or self.awaited):
                 break
             pace = (self._config.time - left) / len(self.history)
             needed = pace * (self._config.trials - len(self.history)) if self.history[1:] else left
@@ -111,6 +113,8 @@ class Search:
                     worker.retire_after(COMPILER_LIFETIME_CALLS)
                 elif worker in self._running:
                     self._measured(worker)
+                elif worker in self.awaited:
+                    self.awaited.pop(worker)(worker.result())
                 elif worker in compilers:
                     worker.drop()
                 elif self._devices:

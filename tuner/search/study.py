@@ -77,6 +77,11 @@ class Study:
                 self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
         return None
 
+    def favour(self, moves: Sequence[tuple[str, Plain]]) -> None:
+        """The guided sampler tries these early."""
+        if self._local_search:
+            self._local_search.favour(moves)
+
     def recall(self, point: dict[str, Plain], cost: float | None) -> None:
         """Takes in a trial of an interrupted search."""
         if self._local_search:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from lowtune.evaluate.diagnostics import ANATOMY_SECONDS, jobs_with_contents
 from lowtune.evaluate.task import TuningTask
@@ -11,10 +11,11 @@ from lowtune.lowering.explain.activity import Activity
 from lowtune.lowering.knobs.registry import all_knobs, find_knob
 from lowtune.profiles.diagnosis.advice import Choices, nearby_sizes
 from lowtune.profiles.diagnosis.case import Case
-from lowtune.profiles.diagnosis.ranking import diagnose, unexamined
+from lowtune.profiles.diagnosis.ranking import diagnose, promising_moves, unexamined
 from lowtune.profiles.records import Counters, Diagnosed, Roofline
 from lowtune.profiles.runs import Trial
 from lowtune.search.space import Space
+from lowtune.search.study import Study
 from lowtune.workers.compiling import activity_job
 
 _TILE_NAME = re.compile("block|tile|chunk", re.IGNORECASE)
@@ -24,6 +25,18 @@ def find_activity(task: TuningTask, changes: Settings) -> Activity | None:
     (job,) = jobs_with_contents(task, [changes])
     found = task.compiler.call(activity_job, job, seconds=ANATOMY_SECONDS)
     return found if isinstance(found, Activity) else None
+
+
+def guiding(task: TuningTask, space: Space, study: Study, roofline: Roofline | None) -> Callable[[object], None]:
+    """Sets the task's compiler examining the baseline. The function takes its answer, and tells the study of it."""
+    (job,) = jobs_with_contents(task, [{}])
+    task.compiler.submit(activity_job, job, seconds=ANATOMY_SECONDS)
+
+    def guide(activity: object) -> None:
+        if isinstance(activity, Activity):
+            study.favour(promising_moves(Case(activity, roofline), choices_of(task, space, {})))
+
+    return guide
 
 
 def diagnosis(

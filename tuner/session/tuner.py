@@ -23,7 +23,7 @@ from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.loop import Search, compile_first_proposals
 from lowtune.search.space import Space
 from lowtune.search.study import Study
-from lowtune.session.diagnosing import choices_of, diagnosis, glossary
+from lowtune.session.diagnosing import choices_of, diagnosis, glossary, guiding
 from lowtune.session.verdict import add_measured_verdict, add_shortlist
 from lowtune.workers.compiling import build_job, compile_job
 from lowtune.workers.pool import WorkerPool
@@ -82,7 +82,10 @@ class Tuner:
         if device and config.weigh_time and self.share:
             config = weighed(config, self.share, result.roofline, device.baseline.time_us, is_brief)
         devices = DeviceGroup(device, self.pool.devices) if device else None
-        search = Search(task, Study(space, config), config, task.baseline, devices, checkpoint, stop)
+        search = Search(task, study := Study(space, config), config, task.baseline, devices, checkpoint, stop)
+        # A generated kernel's search is short, and starts with its blocks in any case.
+        if device and not is_brief:
+            search.awaited[task.compiler] = guiding(task, space, study, result.roofline)
         started -= search.history[-1].seconds
         result.history = self._searched(search, progress)
         if devices:
