@@ -3,8 +3,11 @@
 import contextlib
 import copy
 import functools
+import gc
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import triton
@@ -25,6 +28,26 @@ def unwrap(outermost: Any) -> tuple[list[Any], Any]:
         wrappers.append(inner)
         inner = inner.fn
     return wrappers, inner if isinstance(inner, triton.JITFunction) else None
+
+
+def has_picked(autotuner: Any) -> bool:
+    return "best_config" in vars(autotuner)
+
+
+def used_autotuners() -> list[Any]:
+    """All that this process has launched. It walks the heap."""
+    kinds = [Autotuner]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    found = gc.get_referrers(*kinds)
+    if gc.get_freeze_count():
+        # The collector no longer lists what `gc.freeze` took, as a server's warm-up may have it do.
+        modules = (each for each in [*sys.modules.values()] if issubclass(type(each), ModuleType))
+        # Any other way to its names would load a lazy module.
+        found += [value for each in modules for value in [*object.__getattribute__(each, "__dict__").values()]]
+    # By type, since `isinstance` would wake a proxy.
+    outermost = (each for each in found if issubclass(type(each), (Autotuner, Heuristics)) and "fn" in vars(each))
+    return [each for outer in outermost for each in unwrap(outer)[0] if is_autotuner(each) and has_picked(each)]
 
 
 def keyed_names(wrappers: Sequence[Any]) -> set[str]:

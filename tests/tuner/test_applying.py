@@ -20,6 +20,9 @@ import yaml
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import lowtune
+from lowtune.capture.calling import capture_call
+from lowtune.capture.extent import TARGET
+from lowtune.capture.store import find_captures
 from lowtune.launch import gpu
 from lowtune.launch.authored import whole_configs
 from lowtune.launch.call import Launch, signature_of
@@ -32,6 +35,7 @@ from lowtune.lowering.triton_compat.compiling import specialize
 from lowtune.lowering.triton_compat.environment import compiler_versions
 from lowtune.lowering.triton_compat.functions import by_name
 from lowtune.lowering.triton_compat.launching import PlannedKernel
+from lowtune.observer import SILENT
 from lowtune.presets.dispatch import Dispatcher
 from lowtune.presets.launch_key import Cells, LaunchKey
 from support.cli import NO_GPU
@@ -576,6 +580,48 @@ def test_a_config_that_is_no_constexpr_reaches_the_kernel_as_the_program_passed_
         for config in kernel.configs * 2:
             kernel.fn[(2,)](torch.ones(1024), torch.ones(1024), 1024, **config.all_kwargs())
     assert [each.arguments[3] for each in driver.launches] == [2, 2, 4, 2, 4]
+
+
+def warmed(function, blocks=(512, 256), **keywords):
+    """An autotuner that has picked its first config."""
+    configs = [triton.Config({"BLOCK": size}, **keywords) for size in blocks]
+    launch(kernel := triton.autotune(configs, [], do_bench=lambda *_, **__: [1.0] * 3)(function))
+    return kernel
+
+
+@pytest.mark.parametrize("heap", ["as it is", "frozen"])
+def test_a_pick_from_before_the_presets_is_served(driver, shift, preset, monkeypatch, request, heap):
+    kernel = warmed(shift)
+    if heap == "frozen":
+        monkeypatch.setitem(globals(), "wrapped", triton.heuristics({})(kernel))
+        gc.freeze()
+        request.addfinalizer(gc.unfreeze)
+    pick, path = kernel.best_config, preset({}, entry={"constexprs": {"BLOCK": 512}, "knobs": {"num_warps": 2}})
+    for _ in range(2):
+        with lowtune.apply(path, strict=True):
+            assert launch(kernel.fn, **pick.all_kwargs()).metadata.num_warps == 2
+        assert launch(kernel.fn, **pick.all_kwargs()).metadata.num_warps == 4
+
+
+@pytest.mark.parametrize("doubt", ["another tile", "another autotuner", "a hook", "no config"])
+def test_a_pick_from_before_the_presets_runs_as_shipped_in_doubt(driver, shift, preset, doubt):
+    kernels = [warmed(shift, pre_hook=len if doubt == "a hook" else None)]
+    kernels += [warmed(shift, (512, 128))] if doubt == "another autotuner" else []
+    block = 256 if doubt == "another tile" else 512
+    path = preset({}, {"grid": [1024 // block, 1, 1]}, {"constexprs": {"BLOCK": block}, "knobs": {"num_warps": 2}})
+    passed = kernels[0].best_config.all_kwargs() | ({"num_stages": 7} if doubt == "no config" else {})
+    with lowtune.apply(path), pytest.warns(lowtune.PresetWarning, match="runs as shipped"):
+        assert launch(shift, **passed).metadata.num_warps == 4
+    assert driver.launches[-1].grid == (2, 1, 1)
+
+
+def test_a_capture_after_a_warm_up_keeps_to_the_programs_tile(driver, shift, tmp_path):
+    kernel = warmed(shift)
+    kernel.configs.append(triton.Config({"BLOCK": 512}, num_warps=8))
+    (tmp_path / TARGET).touch()
+    capture_call(lambda: launch(shift, **kernel.best_config.all_kwargs()), tmp_path, [], SILENT)
+    (capture,) = find_captures(tmp_path)
+    assert [(each["BLOCK"], each["num_warps"]) for each in capture.manifest.author_configs] == [(512, 4), (512, 8)]
 
 
 def test_pruning_on_a_heuristics_value_is_followed(driver, preset):

@@ -22,19 +22,33 @@ class Intercepted:
     kwargs: dict[str, Any]
     # The config with which the program itself has passed by the outermost autotuner.
     pick: Any = None
+    # Whether only the configs with that one's constexprs could take its place.
+    keeps_tile: bool = False
 
     def through_autotuner(self) -> "Intercepted | None":
         """A launch of `kernel.fn` with one of the autotuner's configs, as the launch of `kernel` that it stands for."""
-        if (autotuner := self.launched.autotuner()) is None or any(each.pre_hook for each in autotuner.configs):
+        if not (parents := self.launched.parents()):
             return None
         passed = {name: plain(value) for name, value in self.kwargs.items() if tensor_of(value) is None}
-        configs = [*autotuner.configs, *filter(None, [getattr(autotuner, "best_config", None)])]
-        if not (whole := [each for each in configs if config_values(each).items() <= passed.items()]):
+        whole = [
+            (parent, config)
+            for parent in parents
+            for config in (*parent.autotuner.configs, getattr(parent.autotuner, "best_config", None))
+            if config and config_values(config).items() <= passed.items()
+        ]
+        if not whole:
             return None
-        pick = max(whole, key=lambda config: len(config.all_kwargs()))
+        (autotuner, _), pick = max(whole, key=lambda pair: len(pair[1].all_kwargs()))
+        # Several autotuners may have this config, and the launch does not tell whose it is.
+        owners = [parent for parent, config in whole if len(config.all_kwargs()) == len(pick.all_kwargs())]
+        lists = [parent.autotuner.configs for parent in owners]
+        if any(each != autotuner.configs for each in lists) or any(config.pre_hook for config in autotuner.configs):
+            return None
         kwargs = {name: value for name, value in self.kwargs.items() if name not in pick.all_kwargs()}
         launched = replace(self.launched, wrappers=[autotuner, *self.launched.wrappers])
-        return Intercepted(launched, self.args, kwargs, pick)
+        # The program has computed a fixed grid from its pick's tile, and keeps a pick that it took before we came.
+        keeps_tile = not callable(self.kwargs["grid"]) or any(parent.is_warm for parent in owners)
+        return Intercepted(launched, self.args, kwargs, pick, keeps_tile)
 
     def launch(self) -> Launch:
         kwargs = {name: value for name, value in self.kwargs.items() if name not in ("grid", "warmup")}
@@ -46,8 +60,7 @@ class Intercepted:
         positional = dict(zip(self.launched.kernel.arg_names, self.args, strict=False))
         found = autotuners.surviving_configs(self.launched.wrappers, positional, self.kwargs)
         if self.pick is not None:
-            # The program has computed a fixed grid from its pick's tile.
-            others = [each for each in found[0][1] if callable(self.kwargs["grid"]) or each.kwargs == self.pick.kwargs]
+            others = [each for each in found[0][1] if not self.keeps_tile or each.kwargs == self.pick.kwargs]
             found[0] = found[0][0], others if any(each is self.pick for each in others) else [self.pick, *others]
         return found
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 Run = Callable[..., Any]
 # Stands for all the kernels of compiled graphs, in a message.
@@ -35,6 +35,14 @@ class Accountant(Protocol):
 accountants: list[Accountant] = []
 
 
+class Parent(NamedTuple):
+    """An autotuner that has been launched, as its `fn` sees it."""
+
+    autotuner: Any
+    # It had run before the handler came, so the program may hold picks in which no entry had a say.
+    is_warm: bool
+
+
 @dataclass(frozen=True)
 class Launchable:
     """An object that the program launches: a JIT function, perhaps inside wrappers."""
@@ -44,8 +52,8 @@ class Launchable:
     wrappers: list[Any]
     # Its own `run`.
     run: Run
-    # Gives the autotuner whose `fn` it is, once that has been launched.
-    autotuner: Callable[[], Any] = lambda: None
+    # Gives the autotuners whose `fn` it is. The first call in a process may be slow.
+    parents: Callable[[], list[Parent]] = list
     # The `GraphKernel` of a kernel in a compiled graph, whose `run` takes positional arguments and a `stream`.
     graph: Any = None
 

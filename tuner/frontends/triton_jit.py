@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 from types import MethodType
@@ -9,8 +10,8 @@ from typing import Any
 
 import triton
 
-from lowtune.frontends.interface import Frontend, Handler, Launchable, Run, thread
-from lowtune.lowering.triton_compat.autotuners import LAUNCHERS, is_autotuner, unwrap
+from lowtune.frontends.interface import Frontend, Handler, Launchable, Parent, Run, thread
+from lowtune.lowering.triton_compat.autotuners import LAUNCHERS, has_picked, is_autotuner, unwrap, used_autotuners
 from lowtune.lowering.triton_compat.functions import by_name
 
 
@@ -21,8 +22,9 @@ class TritonJit(Frontend):
         super().__init__(handler)
         # By id, since a JIT function hashes its source.
         self._known: dict[int, tuple[weakref.ref[Any], int]] = {}
-        # The autotuners that were launched, by the id of their `fn`.
-        self._autotuners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        # The autotuners that were launched, by the id of their `fn`, each with whether it was warm.
+        self._autotuners: dict[int, weakref.WeakKeyDictionary[Any, bool]] = {}
+        self._has_searched, self._lock = False, threading.RLock()
         for base in LAUNCHERS:
             self._patch_family(base)
             self._patch(base, "__init_subclass__", _on_subclassing(base, self._patch_family))
@@ -42,8 +44,8 @@ class TritonJit(Frontend):
         if "_lowtune_run" not in vars(instance):
             (wrappers, kernel), handler = unwrap(instance), self._handler
             if is_autotuner(instance):
-                self._autotuners[id(instance.fn)] = instance
-            launched = Launchable(kernel, wrappers, own, functools.partial(self._autotuners.get, id(instance)))
+                self._note(instance)
+            launched = Launchable(kernel, wrappers, own, functools.partial(self._parents, id(instance)))
             instance._lowtune_run = handler.redirect(launched) if handler and kernel is not None else None
             self._remember(instance, None)
         run: Run = instance._lowtune_run or own
@@ -51,6 +53,20 @@ class TritonJit(Frontend):
             instance.run = run
             self._remember(instance, run)
         return run
+
+    def _note(self, autotuner: Any) -> None:
+        with self._lock:
+            siblings = self._autotuners.setdefault(id(autotuner.fn), weakref.WeakKeyDictionary())
+            siblings.setdefault(autotuner, has_picked(autotuner))
+
+    def _parents(self, key: int) -> list[Parent]:
+        with self._lock:
+            if not self._has_searched:
+                # A program that has warmed up may never launch its autotuners again.
+                self._has_searched = True
+                for autotuner in used_autotuners():
+                    self._note(autotuner)
+            return [Parent(*each) for each in self._autotuners[key].items()] if key in self._autotuners else []
 
     def _remember(self, instance: Any, run: Run | None) -> None:
         key = id(instance)

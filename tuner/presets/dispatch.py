@@ -119,12 +119,13 @@ class Dispatcher:
         return pointers, choice
 
     def _keyer(self, names: list[str], values: tuple[Any, ...]) -> LaunchKey:
-        wrappers, parent = self._launched.wrappers, self._launched.autotuner()
+        wrappers = self._launched.wrappers
         exact = keyed_names(wrappers)
         if prunes(wrappers) and exact - {*names}:
             # The key has a heuristic's value, which may come from any argument.
             exact |= {*names}
-        exact |= {name for config in (parent.configs if parent else ()) for name in config.all_kwargs()}
+        for parent in self._launched.parents():
+            exact |= {name for config in parent.autotuner.configs for name in config.all_kwargs()}
         return LaunchKey(self._kernel, names, values, self._cells, exact)
 
     def _choice(self, selection: Selection, stopped: Intercepted, keyer: LaunchKey) -> _Choice:
