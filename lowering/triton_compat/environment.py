@@ -88,9 +88,13 @@ def arch_of(gpu: Any) -> str:
 
 def compiler_versions(arch: str) -> dict[str, Any]:
     """Inductor's choice of ptxas does not count here: it is among an entry's variables."""
+    if not arch.startswith("sm"):
+        return {"triton": triton.__version__, "ptxas": None}
+    # Triton has two, each with a variable of its own, and its releases divide the architectures differently.
+    from triton.backends.nvidia.compiler import get_ptxas
+
     with borrowed_environment({name: value for name, value in compiler_environment().items() if name != PTXAS}):
-        ptxas = triton.knobs.nvidia.ptxas.version if arch.startswith("sm") else None
-    return {"triton": triton.__version__, "ptxas": ptxas}
+        return {"triton": triton.__version__, "ptxas": get_ptxas(int(arch[2:])).version}
 
 
 def disassemblers() -> tuple[str, str]:

@@ -5,15 +5,17 @@ from dataclasses import replace
 
 import pytest
 import triton
+from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource
 
+from lowtune.cluster.host import versions
 from lowtune.lowering.errors import TooLarge
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.pipeline import Phase, Pipeline
 from lowtune.lowering.targets import TARGETS
 from lowtune.lowering.triton_compat.compiling import compile_kernel, specialize
-from lowtune.lowering.triton_compat.environment import gpu_target
+from lowtune.lowering.triton_compat.environment import compiler_versions, gpu_target
 from lowtune.workers.compiling import build_job
 from support import kernels
 from support.compiling import ARCHES, compiled, job_of
@@ -109,3 +111,15 @@ def test_only_what_overflows_shared_memory_is_given_up_early(arch, knobs, tmp_pa
     assert (whole.programs_per_unit, whole.limited_by) == (0, "shared memory")
     with pytest.raises(TooLarge, match=f"needs {whole.shared_bytes} bytes"):
         build(5, True)
+
+
+@pytest.mark.parametrize("arch", ["sm80", "sm90", "sm100"])
+def test_the_recorded_ptxas_is_the_one_that_assembles(arch, monkeypatch, tmp_path):
+    for name, version in (("PTXAS", "1.1"), ("PTXAS_BLACKWELL", "2.2")):
+        (tool := tmp_path / name).write_text(f"#!/bin/sh\necho release {version}\n")
+        tool.chmod(0o755)
+        monkeypatch.setenv(f"TRITON_{name}_PATH", str(tool))
+    expected = {"1.1": "PTXAS", "2.2": "PTXAS_BLACKWELL"}[compiler_versions(arch)["ptxas"]]
+    assert get_ptxas(int(arch[2:])).path == str(tmp_path / expected)
+    assert versions(arch)["ptxas"] == compiler_versions(arch)["ptxas"]
+    assert compiler_versions("gfx942")["ptxas"] is None

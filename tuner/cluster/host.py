@@ -21,15 +21,15 @@ from lowtune.workers.process import Failure, Worker, finished
 CAPTURES = "captures"
 
 
-def versions() -> dict[str, str]:
-    """What must be the same on every machine. A digest tells two checkouts of one release apart."""
+def versions(arch: str) -> dict[str, str]:
+    """What must be the same on every machine, for this target. A digest tells two checkouts apart."""
     walk = os.walk(Path(__file__).parents[1], followlinks=True)
     texts = [Path(folder, name).read_bytes() for folder, _, names in walk for name in names if name.endswith(".py")]
     digest = hashlib.sha256(b"".join(sorted(texts))).hexdigest()[:8]
     found = {"Triton": triton.__version__, "lowtune": f"{metadata.version('lowtune')} ({digest})", "ptxas": "none"}
-    # ROCm's Triton may come without it.
+    # A node's Triton may come without it.
     with contextlib.suppress(RuntimeError):
-        found["ptxas"] = compiler_versions("sm")["ptxas"]
+        found["ptxas"] = compiler_versions(arch)["ptxas"] or "none"
     return found
 
 
@@ -42,8 +42,8 @@ def relayed(call: bytes) -> bytes:
 class Host:
     """Paths are relative to its scratch folder, in which the worker runs."""
 
-    def introduce(self) -> tuple[str, dict[str, str]]:
-        return socket.gethostname(), versions()
+    def introduce(self, arch: str) -> tuple[str, dict[str, str]]:
+        return socket.gethostname(), versions(arch)
 
     def prepare(self, preload: str, knob_files: list[str]) -> None:
         self._cleanup = contextlib.ExitStack()

@@ -8,7 +8,7 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -61,7 +61,9 @@ class Cluster:
     ray: Any
     # Every binary passes through the coordinator's cache.
     cache: Cache
-    versions: dict[str, str] = field(default_factory=versions)
+    # Gives the target's architecture, which may follow from the cluster's GPU.
+    arch_for: Callable[[Gpu | None], str]
+    has_gpus: bool
     knobs: list[FileBundle] = field(default_factory=lambda: [*map(FileBundle.of, knob_files())])
     # With their nodes, in the order in which they were found. The first sets the model.
     gpus: list[tuple[Gpu, str]] = field(default_factory=list)
@@ -117,19 +119,28 @@ class Link(threading.Thread):
         cluster, is_device = self._cluster, self._preload == DEVICE
         self._actor = cluster.ray.remote(num_cpus=int(not is_device), num_gpus=int(is_device))(Host).remote()
         self._carried: set[str] = set()
-        # This waits until the cluster has room.
-        node, found = self._ask(self._actor.introduce, patience=math.inf)
-        for name, ours in cluster.versions.items():
-            if found.get(name) != ours:
-                raise InputError(
-                    f"the node {node} has {name} {found.get(name)}, and this machine has {ours}; install the same"
-                )
+        # This waits until the cluster has room. No target is known yet.
+        node = self._check_versions("")
         self._ask(self._actor.prepare, self._preload, [each.place for each in cluster.knobs])
         self._is_prepared = True
         self._carry(cluster.knobs)
         if is_device:
             self._check_gpu(node)
+        # Which ptxas counts depends on the target.
+        while cluster.has_gpus and not (cluster.gpus or cluster.is_closing):
+            time.sleep(POLL_SECONDS / 5)
+        self._check_versions(cluster.arch_for(cluster.gpus[0][0] if cluster.gpus else None))
         self._is_new = True
+
+    def _check_versions(self, arch: str) -> str:
+        """Gives the node's name."""
+        node, found = self._ask(self._actor.introduce, arch, patience=math.inf)
+        for name, ours in versions(arch).items():
+            if found.get(name) != ours:
+                raise InputError(
+                    f"the node {node} has {name} {found.get(name)}, and this machine has {ours}; install the same"
+                )
+        return str(node)
 
     def _check_gpu(self, node: str) -> None:
         self._make(call := Call(pickle.dumps((current_gpu, ())), START_SECONDS))

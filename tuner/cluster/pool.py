@@ -98,14 +98,19 @@ class RemoteWorker(Worker):
 
 @contextlib.contextmanager
 def ray_pool(
-    pool: WorkerPool, address: str, compilers: int | None, warn: Callable[[str], None]
+    pool: WorkerPool,
+    address: str,
+    compilers: int | None,
+    warn: Callable[[str], None],
+    arch_for: Callable[[Gpu | None], str],
 ) -> Iterator[Gpu | None]:
     """Gives the cluster's model of GPU. If it has none, the pool keeps its own device worker."""
     with joined(address) as ray:
-        cluster, total, free = Cluster(ray, pool.cache), ray.cluster_resources(), ray.available_resources()
+        total, free = ray.cluster_resources(), ray.available_resources()
         cores, gpus = (max(int(free.get(name, 0)), int(total.get(name, 0) >= 1)) for name in ("CPU", "GPU"))
         if not (cores or gpus):
             raise InputError(f"the Ray cluster at {address} offers no CPU and no GPU")
+        cluster = Cluster(ray, pool.cache, arch_for, has_gpus=bool(gpus))
         compiling = [RemoteWorker(cluster, COMPILER) for _ in range(min(cores, compilers or MAX_COMPILERS))]
         devices = [RemoteWorker(cluster, DEVICE) for _ in range(gpus)]
         workers = [*compiling, *devices]

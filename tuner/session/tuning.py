@@ -42,7 +42,11 @@ def make_pool(request: Request, ray: str | None) -> Iterator[tuple[WorkerPool, R
 
         if isinstance(config.devices, list):
             raise InputError("--devices numbers this machine's GPUs, and --ray takes the cluster's; choose one")
-        with WorkerPool(1) as pool, ray_pool(pool, ray, config.workers, request.observer.warn) as gpu:
+
+        def arch_for(gpu: "Gpu | None") -> str:
+            return (request.on(gpu) if gpu else request).target.arch
+
+        with WorkerPool(1) as pool, ray_pool(pool, ray, config.workers, request.observer.warn, arch_for) as gpu:
             yield pool, request.on(gpu) if gpu else request
     elif config.devices is not None:
         from lowtune.launch.gpu import chosen_gpus
