@@ -11,6 +11,8 @@ The pass takes the whole kernel. Left to choose for itself, it has these faults 
 - It aborts if it gives the producer a load through pointers.
 - It aborts on a loop after a loop, so a short one is unrolled first. Example: the diagonal of causal attention.
 - It aborts if it halves a row's reduction, or a tile that a loop carries, that does not follow from the first dot.
+- It aborts if it halves a loop that stores, and that puts a number which it computes for the producer into a tile.
+  Example: the loop of `persistent`, once a K loop of one iteration is folded.
 - It halves a tile that is one dot's first operand even for a dot that takes it as its second.
 - Where it cannot halve the rows, both consumers do all the work.
 - It adds the second half's offset to the first coordinate, whichever axis that is, and to other users of that value.
@@ -47,6 +49,8 @@ PREPARED = "tt.prepared"
 GROUP_ROWS = 64
 # What the pass asks for. With fewer to share out, Triton still has the producer ask for more than it was given.
 PRODUCER_REGISTERS, CONSUMER_REGISTERS = 24, 232
+# An SM's registers, over a warp group's 128 threads. They are handed out in eights.
+REGISTERS_PER_LANE = 512
 # Each unrolled iteration gets buffers of its own.
 MOST_UNROLLED = 2
 _DOT = "ttng.warp_group_dot"
@@ -165,9 +169,14 @@ def _assign_tasks(module: Module, maxnreg: int | None) -> list[_Work]:
         add_stand_in(module, op)
     is_halved = _can_halve(module) and _tie_dots(module, inner) and _rows_follow_from(module, dots[0])
     consumers = (1, 2) if is_halved else (1,)
+    shared = (op.operands[0] for op in inner.find("tt.splat") if op.operands[0] in needed)
+    if is_halved and inner.find(*_STORES) and any(each.owner.is_inside(inner) for each in shared):
+        raise KnobRefused("warp_specialize needs a loop over K of several iterations, or `tma` for every access")
     least = (PRODUCER_REGISTERS + CONSUMER_REGISTERS * len(consumers)) / (1 + len(consumers))
     if maxnreg and maxnreg < least:
         raise KnobRefused(f"with warp_specialize, the warps would wait for more registers than maxnreg={maxnreg} gives")
+    if maxnreg and maxnreg > (most := REGISTERS_PER_LANE // (1 + len(consumers)) // 8 * 8):
+        raise KnobRefused(f"with warp_specialize, an SM has registers only for a maxnreg of up to {most}")
     for op in accesses:
         for position in range(1, len(op.operands) - (not op.results)):
             op.set_operand(position, Builder(module, op).arith("addi", op.operands[position], 0))

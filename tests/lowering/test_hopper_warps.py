@@ -200,6 +200,17 @@ def test_the_loop_over_programs_may_be_the_only_one():
     assert_same(binary, launch)
 
 
+@pytest.mark.parametrize("form, settings", [("biased", {}), ("scaled", {}), ("plain", {"tma.C": "off"})])
+def test_that_loop_is_not_halved_with_an_access_through_pointers(form, settings):
+    with pytest.raises(KnobRefused, match="loop over K"):
+        on_two_units(product(form, k=32), **ON | settings, persistent=1, specialize="on")
+
+
+@pytest.mark.parametrize("rows, maxnreg", [(128, 168), (64, 255)])
+def test_the_most_registers_that_are_allowed_fit(rows, maxnreg):
+    assert build_job(job_of(product(rows=rows), "sm90", **ON, maxnreg=maxnreg)).resources.programs_per_unit
+
+
 def test_an_authors_descriptors_from_the_host_are_halved_too():
     binary = compiled(make_case("descriptors").launch, "sm90", warp_specialize="on")
     assert_specialised(binary, 2)
@@ -221,6 +232,7 @@ def test_kernels_that_are_refused(form, reason):
         (product(), {"num_warps": 8}, "num_warps=4"),
         (product(), {"num_stages": 1}, "num_stages of 2"),
         (product(), {"maxnreg": 128}, "more registers"),
+        (product(), {"maxnreg": 169}, "up to 168"),
         (product(rows=32), {}, "at least 64 rows"),
         (product(k=32), {"specialize": "on"}, "one loop"),
         (product("two loops"), {}, "one loop"),
