@@ -19,9 +19,9 @@ _PASSED_ON = {
 
 
 class Stride(NamedTuple):
-    """Each iteration applies the operation, such as `tt.addptr`, with the same amount."""
+    """Each iteration applies the operation, such as a `tt.addptr`, with the same amount."""
 
-    operation: str
+    op: Op
     amount: Value
 
 
@@ -58,7 +58,7 @@ def strides(loop: ForOp, index: int) -> list[Stride] | None:
         latest, amount = op.operands[:: -1 if is_swapped else 1]
         if invariant_ops(amount, loop) is None:
             return None
-        found.append(Stride(op.name, amount))
+        found.append(Stride(op, amount))
     return found
 
 

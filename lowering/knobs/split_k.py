@@ -240,8 +240,8 @@ class _Sharing:
     def _advanced(self, build: TileBuilder, index: int, iterations: Value, copies: dict[Value, Value]) -> Value:
         """A carried value after some iterations. A pointer's steps may add up to more than 32 bits."""
         value = self._loop.initial[index]
-        for operation, amount in self._shared.advancing[index]:
-            amount = copies.get(amount, amount)
+        for op, amount in self._shared.advancing[index]:
+            operation, amount = op.name, copies.get(amount, amount)
             amount = build.converted(amount, "i64") if operation == "tt.addptr" else amount
             kind = type_of(amount)
             times = build.stretched(build.converted(iterations, kind.element, is_signed=False), kind.shape)

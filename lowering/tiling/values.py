@@ -12,7 +12,8 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lowtune.lowering.analysis.dataflow import ELEMENTWISE, ancestors, is_loaded
+from lowtune.lowering.analysis.accumulators import strides
+from lowtune.lowering.analysis.dataflow import ELEMENTWISE
 from lowtune.lowering.analysis.polynomials import Polynomial, constant, product_of
 from lowtune.lowering.ir.ops import ForOp, IfOp, Op, Value
 from lowtune.lowering.ir.signatures import type_of, without_lengths
@@ -133,18 +134,12 @@ class Values:
 
     def _gain(self, value: Value, loop: ForOp) -> Polynomial | None:
         """Of an integer or a pointer that gains the same in each iteration."""
-        latest, gain = loop.yielded[value.index - 1], Polynomial()
-        while latest is not value:
-            op = latest.owner
-            if not (op.name == "tt.addptr" or (op.name == "arith.addi" and _is_wide(latest))):
-                return None
-            latest, added = op.operands[::-1] if op.operands[1] is value else op.operands
-            if any(
-                each.owner is loop or (is_loaded(each) and each.owner.is_inside(loop)) for each in ancestors([added])
-            ):
-                return None
-            gain += self._offset(op, added) if op.name == "tt.addptr" else self.form(added)
-        return gain
+        if (found := strides(loop, value.index - 1)) is None:
+            return None
+        if not all(op.name == "tt.addptr" or (op.name == "arith.addi" and _is_wide(op.result)) for op, _ in found):
+            return None
+        gains = (self._offset(op, added) if op.name == "tt.addptr" else self.form(added) for op, added in found)
+        return sum(gains, Polynomial())
 
     def _carried(self, value: Value, loop: ForOp, name: str) -> Polynomial:
         if self.loops[loop] in self.tiled:
