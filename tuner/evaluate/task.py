@@ -1,8 +1,10 @@
 """A capture, ready to be compiled for one target."""
 
-from collections.abc import Collection
+import copy
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 from lowtune.capture import kernels
 from lowtune.capture.store import Capture
@@ -22,6 +24,8 @@ from lowtune.workers.process import Failure, Worker, expect
 
 # The kernel as shipped gets far longer than a candidate does.
 BASELINE_SECONDS = 900
+# How a refusal begins, here or in a compile worker, if a tile's proof does not hold at this launch.
+UNPROVED = "its tile is not proved"
 
 
 class TuningTask:
@@ -36,8 +40,7 @@ class TuningTask:
         self.manifest = capture.manifest
         self.name = self.manifest.kernel
         self.launch = capture.launch_on_host()
-        # The constexprs that the user vouches for. Any other that leaves the author's configs needs a proof.
-        self.named: frozenset[str] = frozenset()
+        self._named: frozenset[str] = frozenset()
         self._kernel = kernels.dumps(self.launch.kernel)
         self.author_configs = whole_configs(self.launch, self.manifest.author_configs)
         try:
@@ -53,6 +56,17 @@ class TuningTask:
             if name in options or name in self.constexprs
         }
         self.survey: Survey = expect(compiler.call(survey_job, self.job({}), seconds=BASELINE_SECONDS))
+
+    @property
+    def named(self) -> frozenset[str]:
+        """The settings that the user vouches for. Any other constexpr needs a proof to leave the author's configs."""
+        return self._named
+
+    def naming(self, names: Iterable[str]) -> Self:
+        """The same launch, with these as `named`."""
+        twin = copy.copy(self)
+        twin._named = frozenset(names)
+        return twin
 
     @property
     def constexprs(self) -> list[str]:
@@ -81,7 +95,7 @@ class TuningTask:
             self.manifest.environment,
             self.manifest.import_path,
             origin.authors,
-            claim=claim_of(self.launch, self.settings(changes), origin.proved) if origin.proved else None,
+            claim=self._claim(changes, origin.proved) if origin.proved else None,
         )
 
     def provenance(self, changes: Settings, named: Collection[str] | None = None) -> Provenance:
@@ -121,6 +135,12 @@ class TuningTask:
     def baseline(self) -> Binary:
         """The kernel as shipped."""
         return expect(self.compiler.call(build_job, self.job({}), seconds=BASELINE_SECONDS))
+
+    def _claim(self, changes: Settings, authors: Mapping[str, int]) -> Claim:
+        try:
+            return claim_of(self.launch, self.settings(changes), authors)
+        except KnobRefused as refusal:
+            raise KnobRefused(f"{UNPROVED}: {refusal}") from None
 
     def _specialize(self, call: Call) -> Specialization:
         with borrowed_environment(self.manifest.environment):

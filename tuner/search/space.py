@@ -78,7 +78,7 @@ class Space:
 
 def build_space(task: TuningTask, overrides: Overrides) -> Space:
     """Overrides that this kernel has no use for are left out; `session.tasks` tells whether any kernel has."""
-    task.named = named = frozenset(spelled(task, name) for name in overrides.values)
+    named = task.named
     offers: dict[str, list[Plain]] = {}
     fixed: dict[str, str] = {}
     unchanged: dict[str, Plain] = {}

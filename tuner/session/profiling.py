@@ -80,8 +80,10 @@ def profiles(request: Request, presets_path: Path | None) -> Iterator[Profile]:
         read_presets(presets_path) if presets_path else [] if request.overrides.pinned else _default_presets(request)
     )
     with inspected(request, with_device=request.gpu is not None) as (pool, launches):
-        for task, space in usable(request, launches):
-            found, device = _compiled(task, space, request, presets, presets_path), None
+        for prepared, space in usable(request, launches):
+            entry = matching_entry(presets, prepared, request.gpu)
+            task = prepared.naming([*prepared.named, *(entry.named if entry else ())])
+            found, device = _compiled(task, space, entry, presets_path), None
             if sides := _runnable(found, task, request):
                 _add_counters(found, sides, task)
                 device = _add_measurements(found, sides, task, request, pool)
@@ -93,7 +95,7 @@ def profiles(request: Request, presets_path: Path | None) -> Iterator[Profile]:
             yield found
 
 
-def _compiled(task: TuningTask, space: Space, request: Request, presets: list[Preset], asked: Path | None) -> Profile:
+def _compiled(task: TuningTask, space: Space, entry: Entry | None, asked: Path | None) -> Profile:
     def side(changes: Settings, varying: frozenset[str] = frozenset()) -> Column:
         if isinstance(job := job_or_rejected(task, changes, varying), Rejected):
             raise LowtuneError(f"{task.name} cannot be launched with {show(changes)}: {job.message}")
@@ -102,10 +104,8 @@ def _compiled(task: TuningTask, space: Space, request: Request, presets: list[Pr
         return Column(changes, task.candidate(changes, varying), binary.resources)
 
     found = Profile(task.name, task.target.arch, task.manifest.match["arguments"], {"stock": side({})})
-    entry = matching_entry(presets, task, request.gpu)
     if asked and entry is None:
         found.notes.append(f"no entry in {asked} is for this launch of {task.name} on {found.arch}")
-    task.named |= {*(entry.named if entry else ())}
     if changes := tuned_changes(entry, task, space):
         try:
             found.sides["tuned"] = side(changes, entry.match.varying if entry else frozenset())

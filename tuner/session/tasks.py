@@ -44,6 +44,7 @@ def prepare_one(request: Request, pool: WorkerPool, capture: Capture) -> Prepare
         raise
     except LowtuneError as error:
         return str(error)
+    task = task.naming(spelled(task, name) for name in request.overrides.values)
     return task, build_space(task, request.overrides)
 
 

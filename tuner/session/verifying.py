@@ -83,7 +83,8 @@ def _verified(
     check = {name: getattr(rules, name) for name in ("exact", "rtol", "atol")}
     budget |= check if request.config.strictness == Strictness() else {}
     tuner = replace(tuner, config=request.config.model_copy(update=budget))
-    result = session.tune(tuner, capture, prepared if isinstance(prepared, str) else _only(prepared, entries))
+    prepared = prepared if isinstance(prepared, str) else _only(prepared, entries)
+    result = session.tune(tuner, capture, prepared)
     failed = [trial for trial in result.history if trial.status != "ok"]
     # A trial relies on this launch's sizes, which may rule out a knob that a range's binary can have.
     if all(entry.match.has_ranges for entry in entries):
@@ -140,5 +141,5 @@ def _only(prepared: Prepared, entries: list[Entry]) -> Prepared:
     named = frozenset(
         spelled(task, name) for each in entries if each.evidence.kind == "measured" for name in each.knobs
     ).union(*(each.named for each in entries))
-    task.named = named
-    return task, Space(dimensions, {}, {}, space.unchanged, seeds=points, permitted=points, named=named)
+    space = Space(dimensions, {}, {}, space.unchanged, seeds=points, permitted=points, named=named)
+    return task.naming(named), space
