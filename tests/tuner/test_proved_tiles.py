@@ -106,7 +106,12 @@ def test_where_a_proof_does_not_hold_its_tile_is_passed_over_in_silence(tmp_path
             for n in (1024, 1088):
                 ran = kernel[lambda meta: (meta["n"] // meta["BLOCK"],)](torch.ones(n), torch.ones(n), n, LEVELS=16)
         assert succeeds(verifying.verify(out, request(odd)))
-    assert [each.grid[0] for each in driver.launches] == [8, 17]
+        # A smaller tile wins at this size. The first cannot be timed here, and so has not lost.
+        assert succeeds(tune(request(odd, idle, trials=6), out))
+        with lowtune.apply(out, strict=True):
+            for n in (1024, 1088):
+                kernel[lambda meta: (meta["n"] // meta["BLOCK"],)](torch.ones(n), torch.ones(n), n, LEVELS=16)
+    assert [each.grid[0] for each in driver.launches] == [8, 17, 8, 34]
     assert ran.metadata.num_warps == warps
 
 

@@ -1,6 +1,5 @@
 """Turns results into a preset's entries, and weighs those that a folder already has."""
 
-import copy
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,7 @@ from lowtune.device.requests import Check
 from lowtune.evaluate.admission import Rejected, compile_all
 from lowtune.evaluate.confirm import TIE
 from lowtune.evaluate.device import compare_timings
-from lowtune.evaluate.task import BASELINE_SECONDS, TuningTask
+from lowtune.evaluate.task import BASELINE_SECONDS, UNPROVED, TuningTask
 from lowtune.launch.settings import Settings, show
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.knobs.registry import custom_digests, find_knob
@@ -87,7 +86,10 @@ def is_faster_on_record(entry: Entry, speedup: float | None) -> bool:
 def challenge(
     stored: Sequence[Entry], task: TuningTask, result: LaunchResult, tuner: Tuner
 ) -> tuple[list[Entry], str | None]:
-    """The entries that are no better than the result, or may no longer be used; and why one is better, if one is."""
+    """The entries that are no better than the result, or may no longer be used; and why one is better, if one is.
+
+    A range whose proof does not hold at this launch never runs here, and so is neither.
+    """
     beaten: list[Entry] = []
     for entry in stored:
         earlier = f"the earlier entry ({show(entry.settings) or 'as shipped'})"
@@ -97,14 +99,16 @@ def challenge(
             if is_faster_on_record(entry, result.speedup):
                 return beaten, f"{earlier} had gained more, and could not be measured again ({error})"
             lead = 0
+        if lead is None:
+            continue
         if lead > 1 + TIE:
             return beaten, f"{earlier} measures {lead:.2f}x better than this result"
         beaten.append(entry)
     return beaten, None
 
 
-def _lead(entry: Entry, task: TuningTask, result: LaunchResult, tuner: Tuner) -> float:
-    """Its speedup over the result. It is 0 for an entry that today's rules or the check reject."""
+def _lead(entry: Entry, task: TuningTask, result: LaunchResult, tuner: Tuner) -> float | None:
+    """Its speedup over the result: 0 if today's rules or the check reject it, None if it is for other launches."""
     settings = task.settings(entry.settings)
     # The result has just been measured against the baseline.
     if settings in (result.config, task.settings({})):
@@ -114,10 +118,10 @@ def _lead(entry: Entry, task: TuningTask, result: LaunchResult, tuner: Tuner) ->
     if settings in failed or foreign_constexprs(entry, task):
         return 0
     candidate = task.candidate(entry.settings, entry.match.varying)
-    vouched = copy.copy(task)
-    vouched.named = frozenset(entry.named)
-    (rejected,) = compile_all(vouched, [candidate], tuner.pool, BASELINE_SECONDS)
+    (rejected,) = compile_all(task.naming(entry.named), [candidate], tuner.pool, BASELINE_SECONDS)
     if isinstance(rejected, Rejected):
+        if entry.match.has_ranges and rejected.message.startswith(UNPROVED):
+            return None
         if rejected.status in ("refused", "too_large"):
             return 0
         raise LowtuneError(f"it does not compile: {rejected.message}")
