@@ -11,6 +11,7 @@ from lowtune.cli.summary import described
 from lowtune.config import Overrides, load_config
 from lowtune.device.bench import Screened
 from lowtune.device.requests import FindRoofline, Measure, Screen
+from lowtune.evaluate.confirm import Ablation
 from lowtune.evaluate.diagnostics import counting_work
 from lowtune.evaluate.task import TuningTask
 from lowtune.launch.gpu import Gpu
@@ -219,6 +220,16 @@ def test_work_is_counted_although_its_worker_is_killed(home):
         assert expected.bytes_written and counting_work(task)() == expected
 
 
+def test_naming_a_setting_leaves_the_first_task_as_it_was(home):
+    with WorkerPool(1) as pool:
+        task = TuningTask(find_captures(home / "saved")[0], TARGET, pool.compilers[0])
+    assert (task.naming(["BLOCK"]).named, task.named) == ({"BLOCK"}, set())
+    # Work that was begun ahead is found by its job.
+    assert task.job({"num_warps": 2}) == task.job({"num_warps": 2})
+    with pytest.raises(AttributeError):
+        task.named = {"BLOCK"}
+
+
 TWO = {"num_warps": [4, 2], "vector_width": ["auto", 32]}
 
 
@@ -245,3 +256,14 @@ def test_an_edit_that_does_not_gain_alone_is_not_shown(tune, in_its_trial):
 def test_an_edit_that_is_the_whole_winner_has_the_verdicts_time(tune):
     result, _ = tune(by_warps({4: 1, 1: 0.5, 2: 0.9}))
     assert (result.edited.best_us, result.edited.left_out) == (result.best_us, {})
+
+
+def test_what_follows_a_wait_for_the_gpu_is_begun_before_it(tune, monkeypatch):
+    events = []
+    monkeypatch.setattr(Ablation, "begin_compiling", lambda _, field: events.extend({*each} for each in field))
+    monkeypatch.setattr("lowtune.evaluate.confirm.begin_anatomies", lambda *_: events.append("trimmed"))
+    tune(LUCKY, REAL, lambda settings: events.append(("checked", len(settings))), THREE, finalists=1)
+    winner, trimmed, done = (events.index(each) for each in (("checked", 3), ("checked", 2), "trimmed"))
+    assert {"num_warps", "vector_width"} in events[:winner] and {"vector_width"} in events[winner:trimmed]
+    # That is all which an edit can make.
+    assert {"num_warps"} in events[done:]

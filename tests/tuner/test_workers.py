@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from lowtune.evaluate.device import Device
 from lowtune.workers.cache import KEPT_BINARIES, Cache
-from lowtune.workers.pool import WorkerPool
+from lowtune.workers.pool import DEVICE_LIFETIME_CALLS, WorkerPool
 from lowtune.workers.process import Failure, Worker, finished
 
 
@@ -63,6 +64,31 @@ def test_a_worker_is_replaced_once_it_has_served_its_calls():
         ids.append(worker.call(os.getpid, seconds=60))
         worker.retire_after(2)
     assert ids[0] == ids[1] != ids[2] == ids[3] and not worker.is_running
+
+
+def test_a_device_worker_is_replaced_between_launches(monkeypatch):
+    monkeypatch.setattr("lowtune.workers.pool.DEVICE", "os")
+    monkeypatch.setattr("lowtune.workers.pool.COMPILER", "os")
+    with WorkerPool(1) as pool:
+        device = Device.__new__(Device)
+        device.worker, device._has_opened, ids = pool.device, True, []
+        for calls in (1, DEVICE_LIFETIME_CALLS + 1, 1):
+            pool.start(with_device=True)
+            ids += {pool.device.call(os.getpid, seconds=60) for _ in range(calls) if device.is_open()}
+    assert ids[0] == ids[1] != ids[2] and len(ids) == 3
+
+
+def test_a_call_picks_up_the_same_one_that_was_begun(worker, tmp_path):
+    worker.submit(os.mkdir, tmp_path / "once", seconds=60)
+    assert worker.call(os.mkdir, tmp_path / "once", seconds=60) is None
+    assert "FileExistsError" in worker.call(os.mkdir, tmp_path / "once", seconds=60).message
+
+
+def test_a_job_goes_to_a_worker_that_need_not_start():
+    with WorkerPool(1) as pool:
+        pool.compilers = stopped, running = Worker({}, "os"), Worker({}, "os")
+        running.call(int, seconds=60)
+        assert pool.map(abs, [-1], 60) == [1] and not stopped.is_running
 
 
 def test_a_call_that_nobody_waits_for_never_answers_for_a_later_one(worker):

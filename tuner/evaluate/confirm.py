@@ -1,7 +1,7 @@
 """Picks the winner by fresh times, since the best of many noisy trials flatters itself, and weighs its changes."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from lowtune.config import SearchConfig
@@ -45,9 +45,12 @@ class Ablation:
 
     def prepare_for(self, finalists: list[Settings]) -> None:
         """Starts to compile what `trimmed` would ask for first, so that it is ready when their comparison ends."""
-        reverted = {_key(each): each for changes in finalists for each in self._reverted(changes).values()}
-        unknown = (each for key, each in reverted.items() if key not in self._known)
-        self.pool.begin(build_job, jobs_for(self.task, unknown), self.config.compile_timeout)
+        self.begin_compiling(each for changes in finalists for each in self._reverted(changes).values())
+
+    def begin_compiling(self, field: Iterable[Settings]) -> None:
+        """Those that have not been tried, as far as workers are spare."""
+        unknown = {_key(each): each for each in field if each and _key(each) not in self._known and self.permits(each)}
+        self.pool.begin(build_job, jobs_for(self.task, unknown.values()), self.config.compile_timeout)
 
     def trimmed(self, changes: Settings) -> Settings:
         """Without the changes that are worth nothing. The result has passed a finalist's check."""
@@ -110,6 +113,8 @@ class Ablation:
     def _can_replace(self, changes: Settings, simpler: Settings) -> bool:
         if not self.permits(simpler):
             return False
+        # The next pass weighs its changes.
+        self.begin_compiling([simpler, *self._reverted(simpler).values()])
         self._try([simpler])
         if not self._known[_key(simpler)]:
             return False
@@ -153,15 +158,18 @@ def _key(changes: Settings) -> str:
     return repr(sorted(changes.items()))
 
 
-def confirm(ablation: Ablation) -> tuple[Trial | None, Comparison | None]:
+def confirm(ablation: Ablation, meanwhile: Callable[[Settings], None]) -> tuple[Trial | None, Comparison | None]:
     """The best candidate that passes every check, if any was faster in its trial, and its fresh comparison.
 
-    A winner that seems to gain loses its idle changes before that comparison.
+    A winner that seems to gain loses its idle changes before that comparison, and `meanwhile` is told the rest.
     """
     task, device, config = ablation.task, ablation.device, ablation.config
-    finalists = _finalists(task, ablation.history, device, config)
+    contenders = _contenders(ablation.history)
+    ablation.prepare_for([trial.changes for trial in contenders[: config.finalists]])
+    finalists = _finalists(task, contenders, device, config)
     if not finalists:
         return None, None
+    # The search's last compilations have left more workers free by now.
     ablation.prepare_for([trial.changes for trial in finalists])
     winner, speedup = finalists[0], 1 / (finalists[0].cost or 1)
     if len(finalists) > 1:
@@ -171,22 +179,27 @@ def confirm(ablation: Ablation) -> tuple[Trial | None, Comparison | None]:
             (trial, each) for trial, each in zip(finalists, speedups, strict=True) if each * (1 + TIE) >= max(speedups)
         ]
         winner, speedup = min(tied, key=lambda pair: (len(pair[0].changes), -pair[1]))
-    if speedup > 1 + config.min_gain - TIE:
+    if seems_a_gain := speedup > 1 + config.min_gain - TIE:
         winner = winner.model_copy(update={"changes": dict(ablation.trimmed(winner.changes))})
     begin_anatomies(task, [{}, winner.changes], ablation.pool)
+    if seems_a_gain:
+        meanwhile(winner.changes)
     (final,) = compare_timings(device, [task.candidate({}), task.candidate(winner.changes)], config, is_final=True)
     return winner, final
 
 
-def _finalists(task: TuningTask, history: list[Trial], device: Device, config: SearchConfig) -> list[Trial]:
+def _contenders(history: list[Trial]) -> list[Trial]:
     faster = sorted((trial for trial in history if (trial.cost or 1) < 1), key=lambda trial: trial.cost or 1)
     if not faster:
         return []
     near_best = [trial for trial in faster if (trial.cost or 1) <= (faster[0].cost or 1) * (1 + 2 * TIE)]
     simplest = min(near_best, key=lambda trial: len(trial.changes))
-    queue = [simplest, *(trial for trial in faster if trial is not simplest)]
+    return [simplest, *(trial for trial in faster if trial is not simplest)]
+
+
+def _finalists(task: TuningTask, contenders: list[Trial], device: Device, config: SearchConfig) -> list[Trial]:
     passed: list[Trial] = []
-    for trial in queue[: MAX_RECHECKS * config.finalists]:
+    for trial in contenders[: MAX_RECHECKS * config.finalists]:
         if len(passed) == config.finalists:
             break
         # The cache may have dropped its binary since its trial.

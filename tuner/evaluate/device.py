@@ -25,8 +25,8 @@ from lowtune.workers.turns import waiting
 LAUNCHES_PER_REQUEST = 500
 # For reading a capture from a slow disk.
 BYTES_PER_SECOND = 20e6
-# A new worker takes about ten seconds to start.
-LIFETIME_CALLS = 1000
+# The pool replaces a worker between launches. Only a very long search has to wait seconds for a new one.
+MOST_CALLS = 10_000
 # For a cluster to replace its last GPU.
 RETURN_SECONDS = 120
 MIN_ROUNDS = 12
@@ -70,7 +70,7 @@ class Device:
 
     def is_open(self) -> bool:
         """For an idle worker. One that has served its time is stopped first."""
-        self.worker.retire_after(LIFETIME_CALLS)
+        self.worker.retire_after(MOST_CALLS)
         return self._has_opened and self.worker.is_running
 
     def submit(self, request: BenchRequest[Any], extra_seconds: float = 0) -> None:

@@ -68,7 +68,11 @@ def options_for(
     failed = [t.changes for each in results for t in each.history if t.status in ("wrong", "run_error", "run_timeout")]
     tiers = domain.tiers if any(_knobs(each, task) for each in winners) else [Tier.NOTHING]
     varying = [domain.match(tier, task.settings({}), task.shipped_call.derived).varying for tier in tiers]
-    surveys = tuner.pool.map(survey_job, [task.job({}, each) for each in varying if winners], BASELINE_SECONDS)
+    jobs = [task.job({}, each) for each in varying if winners]
+    tuner.pool.begin(survey_job, jobs, BASELINE_SECONDS)
+    # Mostly a winner keeps all its knobs, so it compiles beside the surveys.
+    _begin_compiling(task, [Candidate(each, names) for each in winners[:1] for names in varying], tuner)
+    surveys = tuner.pool.map(survey_job, jobs, BASELINE_SECONDS)
     found: dict[Option, None] = {}
     named = {name for each in results for name in each.named}
     for tier, names, survey in zip(tiers, varying, surveys, strict=False):
@@ -93,8 +97,7 @@ def probe(
     """
     config, allowed = tuner.config, [each for each in options if _is_allowed(each, task)]
     # They compile while the launch opens on the GPU.
-    jobs = (job_or_rejected(task, *each.candidate) for each in allowed)
-    tuner.pool.begin(build_job, [job for job in jobs if isinstance(job, Job)], config.compile_timeout)
+    _begin_compiling(task, [each.candidate for each in allowed], tuner)
     device = tuner.device_for(task)
     found = Probe(task.capture, device.baseline.time_us, device.baseline.tolerances)
     allowed = [each for each in allowed if found.baseline_us >= shortest_us(dict(each.settings), named)]
@@ -123,6 +126,11 @@ def probe(
             found.timings |= dict.fromkeys(alike, timing)
             found.entries |= {one: entry_for(task, dict(one.settings), Support(kind="measured")) for one in alike}
     return found
+
+
+def _begin_compiling(task: TuningTask, field: Sequence[Candidate], tuner: Tuner) -> None:
+    jobs = (job_or_rejected(task, *each) for each in field)
+    tuner.pool.begin(build_job, [job for job in jobs if isinstance(job, Job)], tuner.config.compile_timeout)
 
 
 def _with_authors_tiles(field: Sequence[Settings], task: TuningTask, named: set[str]) -> Iterator[Settings]:

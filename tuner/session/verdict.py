@@ -6,14 +6,14 @@ from typing import Any
 from lowtune.device.requests import FindNeighbours, ReadTelemetry
 from lowtune.evaluate.confirm import Ablation, confirm
 from lowtune.evaluate.device import compare_timings
-from lowtune.launch.settings import show
+from lowtune.launch.settings import Settings, show
 from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.triton_compat.generated import terms_of
 from lowtune.profiles.comparison import Comparison
 from lowtune.profiles.records import Telemetry, flags
 from lowtune.profiles.runs import Edited, LaunchResult, Trial, ranked
 from lowtune.source_edits.conditions import conditions
-from lowtune.source_edits.edits import source_edits
+from lowtune.source_edits.edits import begin_source_edits, made_by, source_edits
 
 # This many wrong candidates with one answer, and no change in common, cast doubt on the baseline.
 QUORUM = 3
@@ -27,7 +27,14 @@ def add_shortlist(result: LaunchResult) -> None:
 
 def add_measured_verdict(result: LaunchResult, ablation: Ablation) -> None:
     task, device, config = ablation.task, ablation.device, ablation.config
-    winner, final = confirm(ablation)
+    # Inductor writes the file of a kernel in a compiled graph, even of the user's own.
+    is_editable = not terms_of(task.launch.kernel)
+
+    def begin_edits(changes: Settings) -> None:
+        if is_editable:
+            ablation.begin_compiling(each for each in begin_source_edits(task, changes) if each != changes)
+
+    winner, final = confirm(ablation, begin_edits)
     is_for_time = config.objective == "time"
     result.baseline_us = round(final.baseline_us if final and is_for_time else device.baseline.time_us, 2)
     result.telemetry = found if isinstance(found := device.call(ReadTelemetry()), Telemetry) else None
@@ -54,15 +61,14 @@ def add_measured_verdict(result: LaunchResult, ablation: Ablation) -> None:
         result.worth = ablation.listed(winner.changes, final)
         for name, figure in figures(timed).items():
             setattr(result, name, figure)
-        # Inductor writes the file of a kernel in a compiled graph, even of the user's own.
-        if not terms_of(task.launch.kernel):
+        if is_editable:
             _add_edits(result, ablation, timed)
 
 
 def _add_edits(result: LaunchResult, ablation: Ablation, whole: Comparison) -> None:
     """Only if they gain without the settings that have no edit."""
     edits = source_edits(ablation.task, result.changes)
-    made = {name: value for name, value in result.changes.items() if any(each.makes(name, value) for each in edits)}
+    made = made_by(edits, result.changes)
     left_out = {name: value for name, value in result.changes.items() if name not in made}
     # A kernel-wide setting's edits spare the scopes that have their own, so no settings describe them alone.
     if not made or any(name.partition(".")[0] in made for name in left_out):

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import triton
@@ -20,6 +20,18 @@ from lowtune.workers.process import Failure
 EDITS_SECONDS = 120
 # `triton.Config` has these by default.
 _IMPLIED = {"num_ctas": 1, "maxnreg": None}
+
+
+def begin_source_edits(task: TuningTask, changes: Settings) -> list[Settings]:
+    """Sets the task's compiler to what `source_edits` will ask. Gives the changes that the edits are likely to make."""
+    if knobs := spellable(job := task.job(changes)):
+        task.compiler.submit(edits_job, job, seconds=EDITS_SECONDS)
+    of_launch = made_by(_launch_edits(task, changes), changes)
+    return [{name: value for name, value in changes.items() if name in of_launch or name in knobs}, of_launch]
+
+
+def made_by(edits: Sequence[Edit], changes: Settings) -> Settings:
+    return {name: value for name, value in changes.items() if any(each.makes(name, value) for each in edits)}
 
 
 def source_edits(task: TuningTask, changes: Settings) -> list[Edit]:

@@ -16,6 +16,7 @@ from lowtune.workers.process import Failure, Reply, Worker, is_loss
 MAX_COMPILERS = 32
 # For a worker to import torch and find its GPU.
 START_SECONDS = 120
+DEVICE_LIFETIME_CALLS = 1000
 Ask = TypeVar("Ask")
 COMPILER, DEVICE = "lowtune.workers.compiling", "lowtune.device.requests"
 
@@ -37,9 +38,9 @@ def worker_environment(scratch: Path, cache: Cache) -> dict[str, str]:
 
 
 def _easiest_first(workers: Iterable[Worker]) -> list[Worker]:
-    """Idle ones, then those with the stalest answers, then those that would have to be killed."""
+    """Idle ones, stopped ones, those with the stalest answers, and last those that would have to be killed."""
     available = (each for each in workers if each.is_available)
-    return sorted(available, key=lambda each: (each.is_working, each.is_busy, each.asked_at))
+    return sorted(available, key=lambda each: (each.is_working, each.is_busy, not each.is_running, each.asked_at))
 
 
 class WorkerPool:
@@ -61,6 +62,9 @@ class WorkerPool:
         return next((worker for worker in self.devices if worker.is_available), self.devices[0])
 
     def start(self, *, with_device: bool) -> None:
+        """Call it between launches: a device worker that has served its time is replaced."""
+        for worker in self.devices:
+            worker.retire_after(DEVICE_LIFETIME_CALLS)
         for worker in (*self.compilers, *(self.devices if with_device else [])):
             worker.start()
 

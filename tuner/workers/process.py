@@ -189,9 +189,13 @@ class Worker:
         return value
 
     def call(self, function: Callable[[*Arguments], Reply], *args: *Arguments, seconds: float) -> Reply | Failure:
-        """For a function that needs nothing from earlier calls, since a lost worker's successor is asked again."""
+        """For a function that needs nothing from earlier calls, since a lost worker's successor is asked again.
+
+        It picks up the same call if that was begun ahead.
+        """
         for _ in range(MAX_LOSSES):
-            self.submit(function, *args, seconds=seconds)
+            if not (self.is_busy and self.request == (function, *args)):
+                self.submit(function, *args, seconds=seconds)
             outcome: Reply | Failure = self.result()
             if not is_loss(outcome):
                 return outcome
