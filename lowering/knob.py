@@ -31,10 +31,13 @@ class Knob(ABC):
     phase: ClassVar[Phase] = Phase.ACCESSES
     # Triton takes these as launch options, so they need no steering.
     is_option: ClassVar[bool] = False
-    # Its values that seldom gain alone, each with the other knobs' values that it needs.
+    # Its values that seldom gain alone, each with the other knobs' values that it needs. One that has `num_stages`
+    # is only for kernels with a matmul.
     joint_moves: ClassVar[Sequence[Mapping[str, KnobValue]]] = ()
     # If it costs the host time at each launch, which no GPU timer sees: a shorter kernel gets it only when it is named.
     shortest_us: ClassVar[int] = 0
+    # It seldom gains more than a few percent, so the search comes to its values late.
+    is_minor: ClassVar[bool] = False
     # Those of its values that have gained on no kernel on an H100. That GPU gets them only when they are named.
     never_won: ClassVar[Sequence[KnobValue]] = ()
     # No value changes how much shared memory a kernel takes.

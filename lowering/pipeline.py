@@ -22,9 +22,10 @@ class Phase(enum.IntEnum):
     ARITHMETIC = enum.auto()
     INDEX_SPLIT = enum.auto()
     INDEX_SIGNS = enum.auto()
-    PROGRAM_IDS = enum.auto()
     # Program ids become tiles.
     PROGRAM_FUSION = enum.auto()
+    # They are those of the groups by now, so neighbours stay together.
+    PROGRAM_IDS = enum.auto()
     # The body becomes a loop over programs, and has no ids of its own after that.
     PERSISTENCE = enum.auto()
     # A loop's iterations go to several programs, and the grid is no longer the one in the facts.

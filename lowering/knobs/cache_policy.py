@@ -134,6 +134,7 @@ class LoadCache(CacheKnob):
     """
 
     name = "load_cache"
+    is_minor = True
     never_won = ("cg",)
     keeps_shared_memory = True
     operation = "tt.load"
@@ -173,6 +174,7 @@ class StoreCache(CacheKnob):
     """
 
     name = "store_cache"
+    is_minor = True
     never_won = ("cg", "wt")
     keeps_shared_memory = True
     operation = "tt.store"

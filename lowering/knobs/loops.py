@@ -22,7 +22,7 @@ from lowtune.lowering.pipeline import Phase, Pipeline
 from lowtune.lowering.site import Site
 from lowtune.lowering.targets import Target
 
-_SPECIALIZED: dict[str, KnobValue] = {"warp_specialize": "on", "tma": "on", "num_warps": 4}
+_SPECIALIZED: dict[str, KnobValue] = {"warp_specialize": "on", "tma": "on", "specialize": "on", "num_warps": 4}
 
 
 class LoopKnob(ScopedKnob):

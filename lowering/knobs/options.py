@@ -145,6 +145,7 @@ class RegisterLevel(Knob):
     """How freely ptxas spends registers on faster code; its default is 5."""
 
     name = "register_level"
+    is_minor = True
     never_won = (3,)
     keeps_shared_memory = True
     accepted = range(0, 11)

@@ -27,7 +27,8 @@ class ProgramOrder(Knob):
     name = "program_order"
     keeps_shared_memory = True
     accepted = ("reversed", "grouped", "grouped_reversed", "grouped32", "grouped32_reversed", "chiplet")
-    phase = Phase.PROGRAM_IDS
+    # It is offered on the programs as they were written.
+    phase = Phase.PROGRAM_FUSION
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
         if hazard := reordering_hazard(site):
@@ -50,7 +51,7 @@ class ProgramOrder(Knob):
                     ids = _permuted(Builder(module, op), str(value).split("_"), site.target.chiplets)
                     op.replace_by(ids[op.axis])
 
-        pipeline.add(self.phase, remap)
+        pipeline.add(Phase.PROGRAM_IDS, remap)
 
 
 def _permuted(build: Builder, steps: list[str], chiplets: int) -> tuple[Value, Value]:

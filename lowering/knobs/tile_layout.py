@@ -85,6 +85,7 @@ class VectorWidth(TileLayoutKnob):
     """
 
     name = "vector_width"
+    is_minor = True
     never_won = (16,)
     edits_in = Phase.VECTORS
     moves_elements = True

@@ -162,3 +162,54 @@ def test_what_is_no_smaller_than_an_overflow_is_known_to_overflow():
     larger = [{"M": 256}, {"num_stages": 5, "load_cache.A": "cg"}]
     others = [{"M": 256, "N": 128}, {"num_stages": 3}, {"num_warps": 16}, {"tma": "on"}]
     assert [each for each in larger + others if outgrows(known | each, known)] == larger
+
+
+def test_gains_that_were_found_side_by_side_are_tried_together_next():
+    dimensions = {name: [0, 1] for name in "abcd"}
+    space = Space(dimensions, {}, {}, dict.fromkeys(dimensions, 0))
+    search = LocalSearch(space, seed=0)
+    for point in [search.propose() for _ in range(5)]:
+        search.learn(point, 0.9 ** (point["a"] + point["b"] + point["d"]) * 1.1 ** point["c"])
+    assert space.changes(search.propose()) == {"a": 1, "b": 1, "d": 1}
+
+
+def test_a_rival_gets_the_single_gain_that_it_lacks(tmp_path):
+    dimensions = {name: [0, 1, 2, 3] for name in "abcdefgh"}
+
+    def cost(changes):
+        is_team = changes.items() >= {"g": 3, "h": 3}.items()
+        return (0.85 if changes.get("a") == 1 else 1) * (0.93 if is_team else 1.3 ** len(changes.keys() - {"a"}))
+
+    search = LocalSearch(space := Space(dimensions, {}, {}, dict.fromkeys(dimensions, 0)), seed=0)
+    for changes in ({}, {"a": 1}, {"g": 3, "h": 3}):
+        search.adopt(space.point(changes))
+        search.learn(space.point(changes), cost(changes))
+    assert space.changes(search.propose()) == {"a": 1, "g": 3, "h": 3}
+
+
+def test_a_heavy_loss_one_way_says_nothing_of_the_other_way(tmp_path):
+    dimensions = {"num_warps": [4, 2, 8, 1], "other": [0, "x", "y", "z"]}
+    seen = explore(tmp_path, dimensions, lambda changes: 3 if changes.get("num_warps") == 2 else 1, 3)
+    assert seen == [{"num_warps": 2}, {"other": "x"}, {"num_warps": 8}]
+
+
+def test_a_minor_knobs_later_values_wait_for_the_others(tmp_path):
+    dimensions = {"load_cache": ["auto", "two_pass", "prefetch"], "num_stages": [3, 4, 2, 5, 6]}
+    assert explore(tmp_path, dimensions, lambda _: 1, 6)[-1] == {"load_cache": "prefetch"}
+
+
+def test_fused_programs_are_tried_with_more_warps(tmp_path):
+    dimensions = {"program_fusion": ["auto", 4, 8, 2], "num_warps": [4, 2, 8], **{n: [*"uvwxyz"] for n in "abc"}}
+
+    def cost(changes):
+        shape = changes.get("program_fusion"), changes.get("num_warps")
+        return {(None, None): 1, (4, None): 0.8, (8, 8): 0.5}.get(shape, 1.5)
+
+    assert {"program_fusion": 8, "num_warps": 8} in explore(tmp_path, dimensions, cost, 9)
+
+
+def test_favoured_values_come_first():
+    dimensions = {name: [0, 1, 2, 3] for name in "abc"}
+    study = Study(Space(dimensions, {}, {}, dict.fromkeys(dimensions, 0)), load_config([], find_target("h100")))
+    study.favour([("c", 3), ("no such", 1)])
+    assert study.ask().changes == {"c": 3}

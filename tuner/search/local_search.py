@@ -12,7 +12,9 @@ from collections.abc import Iterable, Iterator
 
 from lowtune.launch.settings import Plain, Settings
 from lowtune.lowering.knob import AUTO
+from lowtune.lowering.knobs.registry import find_knob
 from lowtune.search.blocks import as_integer
+from lowtune.search.recombining import Point, Recombiner
 from lowtune.search.space import Repairer, Space
 
 # Trial times repeat to about this share, so a smaller gain does not move the search.
@@ -31,19 +33,12 @@ HOPELESS = 10
 FIRST_PROPOSALS, TILE_PAIRS = 48, 0.3
 # Once this many of a knob's values have had no effect, its others wait.
 IDLE_VALUES = 2
-# The most gains that are added to the best point at once.
-MERGED = 4
-# This many other points, of at most this multiple of the best one's cost, are given the best one's changes.
-RIVALS, RIVAL_COST = 3, 1.12
 # Like a tile, each of these scales the work of a program. `auto` stands for 1.
 SCALES = ("program_fusion", "split_k")
 # The chance of a move in a pair, as a share of a neutral one's, once it has compiled to a known binary.
 REDUNDANT_WEIGHT = 0.02
 Move = tuple[str, Plain]
-Point = dict[str, Plain]
 Key = tuple[Plain, ...]
-# What differs between two points: each name, with its old value and its new one.
-Step = tuple[tuple[str, Plain, Plain], ...]
 # A point, with the one move that leads to it from the best.
 Idea = tuple[Point, Move | None]
 
@@ -57,9 +52,6 @@ class LocalSearch:
         self._seed_keys, self._joint_moves = {*map(self._key, self._seeds)}, [*space.joint_moves]
         self._leaders: list[tuple[float, Point]] = []
         self._tiles = [name for name in space.dimensions if len({seed[name] for seed in self._seeds}) > 1]
-        # Points that differ from the best one in several values, and nearly match it.
-        self._rivals: list[tuple[float, Point]] = []
-        self._crossed: set[frozenset[Move]] = set()
         # What sets the work of a program and of a thread; the values of those whose pairs were tried; and those pairs.
         self._scales = [name for name in (*space.proved, *SCALES) if name in space.dimensions]
         self._paired: set[Key] = set()
@@ -75,15 +67,17 @@ class LocalSearch:
         self._proposed: set[Key] = set()
         self._costs: dict[Key, float] = {}
         self._origins: dict[Key, tuple[Move, Key]] = {}
-        # The best point when each was proposed; and the steps from there that gained, with their effects.
+        # The best point when each was proposed.
         self._bases: dict[Key, Point] = {}
-        self._gains: dict[Step, float] = {}
+        self._recombiner = Recombiner(space.start)
+        self._minor = {name for name in space.dimensions if (own := find_knob(name)) and own.is_minor} - space.named
         # Each move's cost as a share of its starting point's. Untried ones rank by their place in the list.
-        self._effects: dict[Move, float] = {
-            (name, value): 1 - 2 * NOISE / (1 + place) if place else CLEAR_LOSS - NOISE
+        self._priors: dict[Move, float] = {
+            (name, value): _prior(place, name in self._minor)
             for name, values in space.dimensions.items()
             for place, value in enumerate(values)
         }
+        self._effects = dict(self._priors)
         self._untried, self._under_way = set(self._effects), set[Move]()
         # Those that have been proposed on top of the best point.
         self._spent = set[Move]()
@@ -137,9 +131,9 @@ class LocalSearch:
             if cost < HOPELESS and not (is_repeat or self._is_like_start(point, cost)):
                 self._leaders = sorted([*self._leaders, (cost, dict(point))], key=lambda pair: pair[0])[:LEADERS]
         if not is_repeat:
-            self._note_rival(dict(point), cost)
+            self._recombiner.note_rival(dict(point), cost, self._best)
         if base := self._bases.pop(key, None):
-            self._weigh_step(base, point, cost)
+            self._recombiner.learn(base, dict(point), cost / self._costs.get(self._key(base), 1.0))
         if key in self._origins:
             move, origin = self._origins[key]
             effect = cost / self._costs.get(origin, 1.0)
@@ -150,6 +144,8 @@ class LocalSearch:
                 self._postpone_siblings(move, dict(zip(self._space.dimensions, origin, strict=True))[move[0]])
             for narrower in self._narrower.pop(move, []):
                 self._effects[narrower] = _inherited(self._effects[move])
+            if move[0] in self._minor and self._effects[move] == 1:
+                self._effects[move] = 1 + NOISE / 3
             self._redundant.discard(move)
             if is_repeat:
                 self._redundant.add(move)
@@ -157,7 +153,6 @@ class LocalSearch:
         if cost < self._best_cost * (1 - NOISE):
             if cost < self._best_cost * LEAP:
                 self._forgive()
-                self._crossed.clear()
                 # Under these values, another tile may be the best.
                 self._joint_moves.append({name: value for name, value in point.items() if name not in self._tiles})
             if any(point[name] != self._best[name] for name in self._blocks):
@@ -167,22 +162,6 @@ class LocalSearch:
     def _is_like_start(self, point: Settings, cost: float) -> bool:
         """Whether its one change, such as a group's size, does little. It would repeat the start's joint moves."""
         return len(point.items() - self._space.start.items()) == 1 and abs(cost - 1) <= 2 * NOISE
-
-    def _note_rival(self, point: Point, cost: float) -> None:
-        rivals = (pair for pair in [*self._rivals, (cost, point)] if len(self._own_changes(pair[1])) > 1)
-        self._rivals = sorted(rivals, key=lambda pair: pair[0])[: 4 * RIVALS]
-
-    def _own_changes(self, point: Point) -> Point:
-        start = self._space.start
-        return {name: value for name, value in point.items() if value not in (start[name], self._best[name])}
-
-    def _crossings(self) -> Iterator[Idea]:
-        """A rival may lack only what the best point has."""
-        near = (point for cost, point in self._rivals if cost < RIVAL_COST * self._best_cost)
-        for changes in itertools.islice(filter(None, map(self._own_changes, near)), RIVALS):
-            if (names := frozenset(changes.items())) not in self._crossed:
-                self._crossed.add(names)
-                yield self._best | changes, None
 
     def _scale_pairs(self) -> Iterator[Idea]:
         """A program's work changes with its warps, or with the number of parts, since neither may gain alone."""
@@ -194,33 +173,14 @@ class LocalSearch:
         while self._pairs:
             yield from self._scaled(self._pairs.popleft())
 
-    def _weigh_step(self, base: Point, point: Settings, cost: float) -> None:
-        step = tuple((name, old, point[name]) for name, old in base.items() if point[name] != old)
-        if (effect := cost / self._costs.get(self._key(base), 1.0)) < 1 - 2 * NOISE:
-            self._gains[step] = effect
-        else:
-            self._gains.pop(step, None)
-
-    def _merges(self) -> Iterator[Idea]:
-        """The best point with the gains that it lacks. One at a time, each would wait for a compilation."""
-        merges = [self._best]
-        for step in sorted(self._gains, key=self._gains.__getitem__):
-            values = {name: new for name, _, new in step}
-            fits = all(merges[-1][name] in (old, new) for name, old, new in step)
-            if fits and len(merges) <= MERGED and not values.items() <= merges[-1].items():
-                merges.append(merges[-1] | values)
-        for point in reversed(merges[1:]):
-            added = [move for move in point.items() if move not in self._best.items()]
-            yield point, added[0] if len(added) == 1 else None
-
     def _postpone_siblings(self, move: Move, start: Plain) -> None:
         """A knob's other values seldom do better than one that lost, least of all those further the same way."""
         (name, value), effect = move, self._effects[move]
         self._ties[name] += effect == 1
         for sibling in (each for each in self._untried if each[0] == name):
             other, floor = sibling[1], 0.0
-            if effect > 1 and type(start) is type(value) is type(other) is int:
-                # Nothing is known of the other way.
+            if effect >= 1 and type(start) is type(value) is type(other) is int:
+                # Nothing is known of the other way, nor from a step that was too small to matter.
                 floor = effect if effect > UNPROMISING and (other > value) == (value > start) else 0
             elif effect >= CLEAR_LOSS or (effect == 1 and self._ties[name] >= IDLE_VALUES):
                 floor = 1 + NOISE
@@ -242,9 +202,11 @@ class LocalSearch:
         return tuple(map(point.__getitem__, self._space.dimensions))
 
     def _forgive(self) -> None:
-        """Gives each knob's likeliest value another early try, if it lost a little."""
+        """Gives each knob's likeliest value another early try, if it lost a little, and those that waited for it."""
+        for move in (each for each in self._untried if "." not in each[0] and self._effects[each] <= 1 + NOISE):
+            self._effects[move] = min(self._effects[move], self._priors[move])
         for move in ((name, values[1]) for name, values in self._space.dimensions.items() if values[1:]):
-            if move not in self._untried and 1 < self._effects[move] < CLEAR_LOSS:
+            if move not in self._untried and move[0] not in self._minor and 1 < self._effects[move] < CLEAR_LOSS:
                 self._effects[move] = 1 - NOISE
 
     def _singles(self, moves: list[Move], worst: float) -> Iterator[Idea]:
@@ -256,8 +218,11 @@ class LocalSearch:
     def _ideas(self) -> Iterator[Idea]:
         while self._seeds:
             yield self._seeds.popleft(), None
-        yield from self._merges()
-        yield from self._crossings()
+        for point in self._recombiner.merges(self._best):
+            added = [move for move in point.items() if move not in self._best.items()]
+            yield point, added[0] if len(added) == 1 else None
+        for point in self._recombiner.crossings(self._best, self._best_cost):
+            yield point, None
         if before := self._stepped_from:
             yield from self._scaled(
                 {name: as_integer(self._best[name]) / as_integer(before[name]) for name in self._blocks}
@@ -287,6 +252,13 @@ class LocalSearch:
             ]
             for attempt in range(40):
                 yield self._best | dict(self._random.choices(moves, weights, k=2 + attempt // 10)), None
+
+
+def _prior(place: int, is_minor: bool) -> float:
+    """Place 0 is the start's value. A minor knob's later values wait for the others' second tries."""
+    if not place:
+        return CLEAR_LOSS - NOISE
+    return 1 + NOISE / 4 if is_minor and place > 1 else 1 - 2 * NOISE / (1 + place)
 
 
 def _inherited(effect: float) -> float:

@@ -110,7 +110,8 @@ class Search:
             for worker in finished([*compilers, *self._device_workers], min(left, TICK_SECONDS)):
                 if worker in self._compiling:
                     self._compiled(self._compiling.pop(worker), worker.result())
-                    worker.retire_after(COMPILER_LIFETIME_CALLS)
+                    # Each has its own limit, so that they do not all start again at once.
+                    worker.retire_after(COMPILER_LIFETIME_CALLS + 3 * compilers.index(worker))
                 elif worker in self._running:
                     self._measured(worker)
                 elif worker in self.awaited:

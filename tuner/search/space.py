@@ -131,7 +131,7 @@ def build_space(task: TuningTask, overrides: Overrides) -> Space:
         {name: value for name, value in moves.items() if value in dimensions.get(name, ())}
         for knob in all_knobs().values()
         for moves in knob.joint_moves
-        if moves[knob.name] in dimensions.get(knob.name, ())
+        if moves[knob.name] in dimensions.get(knob.name, ()) and moves.keys() & {"num_stages"} <= dimensions.keys()
     ]
     space = Space(
         dimensions,
