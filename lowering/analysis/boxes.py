@@ -73,7 +73,7 @@ def box_of(access: Access, site: Site, prover: Prover) -> Box:
     address, wraps = prover.form(pointers), []
     if address is None and access.reads:
         wraps = [*unseen_wraps(pointers, site, prover)]
-        address = prover.form_given(pointers, {wrap.index: wrap.whole for wrap in wraps})
+        address = prover.given({wrap.index: wrap.whole for wrap in wraps}).form(pointers)
     if address is None and any(is_loaded(each) and each.owner.shape for each in _behind(access)):
         raise KnobRefused("a tile of loaded indices gathers its elements")
     if pointer is None or address is None or address.factor_of(pointer).number != 1:

@@ -36,6 +36,13 @@ def elementwise_sources(value: Value) -> list[Value]:
     return value.owner.operands if value.owner.name.startswith(ELEMENTWISE + ELEMENTWISE_CALLS) else []
 
 
+def unexpanded(value: Value) -> Value:
+    """What it repeats, over new axes or along its own."""
+    while value.owner.name in ("tt.splat", "tt.broadcast", "tt.expand_dims"):
+        value = value.owner.operands[0]
+    return value
+
+
 def sources_until_loads(value: Value) -> list[Value]:
     return [] if is_loaded(value) else sources(value)
 

@@ -51,11 +51,11 @@ class Prover:
             self._forms[value] = self._argument(value) if value.is_argument else self._result(value)
         return self._forms[value]
 
-    def form_given(self, value: Value, tiles: Mapping[Value, Polynomial]) -> Polynomial | None:
-        """Its form, were these tiles to have these forms."""
+    def given(self, forms: Mapping[Value, Polynomial]) -> "Prover":
+        """A prover for which these values have these forms."""
         other = copy.copy(self)
-        other._forms = dict(tiles)
-        return other.form(value)
+        other._forms = dict(forms)
+        return other
 
     def scalar(self, value: Value) -> Polynomial:
         """For a value that is known not to be a tile."""

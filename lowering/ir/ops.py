@@ -264,6 +264,10 @@ class Op:
         self.container = other.container
         self.container.ops.insert(self.container.ops.index(other), self)
 
+    def move_after(self, other: Op) -> None:
+        self.move_before(other)
+        other.move_before(self)
+
     def replace_by(self, *values: Value) -> None:
         """Gives the users of its results these values, and erases it."""
         for result, value in zip(self.results, values, strict=True):

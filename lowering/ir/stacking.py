@@ -16,6 +16,8 @@ from lowtune.lowering.ir.types import Shape, TensorType
 
 _ELEMENTWISE = ("arith.", "math.", "tt.fp_to_fp", "tt.clampf", "tt.precise_", "tt.extern_elementwise")
 _ALONG_AN_AXIS = ("tt.reduce", "tt.expand_dims")
+# Of operations. A longer one ends in a reshape, which keeps the recursion within Python's limit.
+LONGEST_CHAIN = 200
 
 
 def merged(shape: Shape) -> Shape:
@@ -39,10 +41,13 @@ class _Stacker:
     def __init__(self, module: Module) -> None:
         self._module = module
         self._twins: dict[Value, Value] = {}
+        self._depth = 0
 
     def stacked(self, value: Value) -> Value:
         if value not in self._twins:
+            self._depth += 1
             self._twins[value] = self._twin(value)
+            self._depth -= 1
         return self._twins[value]
 
     def _twin(self, value: Value) -> Value:
@@ -55,6 +60,7 @@ class _Stacker:
         if op.name in ("tt.broadcast", "tt.splat"):
             return self._repeated(value)
         is_by_row = op.name.startswith(_ELEMENTWISE) or (op.name in _ALONG_AN_AXIS and op.axis > 1)
+        is_by_row &= self._depth < LONGEST_CHAIN
         if not (is_by_row and op.operands and all(type_of(each).shape[:2] == shape[:2] for each in op.operands)):
             return self._after(op).reshaped(value, merged(shape))
         # A carried value may be replaced while the others are made.

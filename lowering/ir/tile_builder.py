@@ -133,17 +133,21 @@ class TileBuilder(Builder):
         literal, element = constant.template.partition("dense<")[2].partition(">")[0], type_of(constant.result).element
         return self._value(f"arith.constant {literal}" + f" : {element}" * (element != "i1"))
 
-    def most(self, value: Value) -> Value:
+    def most(self, value: Value, divisor: int | None = None) -> Value:
         """A signed integer's largest value among the fused programs that reach it. `program_fusion` lowers it."""
-        return self._value(f"{MOST} $ : {type_of(value)}", value)
+        return self._value(f"{MOST} ${_divisibility(divisor)} : {type_of(value)}", value)
 
-    def maximum(self, row: Value) -> Value:
-        """Of a tile of signed integers with one axis."""
+    def maximum(self, row: Value, divisor: int | None = None) -> Value:
+        """Of a tile of signed integers with one axis. The result is promised to be a multiple of `divisor`."""
         kind, reduction = type_of(row), self._op("tt.reduce", [])
-        body = self._region(reduction, 2, f"}}) : ({kind}) -> {kind.element}{self._location}")
+        body = self._region(reduction, 2, f"}}){_divisibility(divisor)} : ({kind}) -> {kind.element}{self._location}")
         reduction.rewrite(f'"tt.reduce"({SLOT}) <{{axis = 0 : i32}}> ({{', [row])
         label = self._placed(new_op("label", reduction.facts), body, 0)
         label.rewrite(f"^bb0({SLOT}: {kind.element}, {SLOT}: {kind.element}):", body.arguments)
         larger = self._op(f"arith.maxsi $, $ : {kind.element}", body.arguments, 1, body)
         self._op(f"tt.reduce.return $ : {kind.element}", larger.results, 0, body)
         return reduction.result
+
+
+def _divisibility(divisor: int | None) -> str:
+    return f" {{tt.divisibility = dense<{divisor}> : tensor<1xi32>}}" if divisor else ""

@@ -91,9 +91,10 @@ class _Rounds:
         if self._is_resumed:
             masks = (each for each in settled_comparisons(loop, self._prover) if each.op.result in needed)
             found = {each: self._keys_for(self._feeding([each.op.result])) for each in masks}
-            self._settled = [each for each, keys in found.items() if keys is not None and self._is_plain(each.op)]
+            self._settled = [each for each, keys in found.items() if keys and self._is_plain(each.op)]
             self._late_keys = [key for each in self._settled for key in found[each] or ()]
             needed = self._feeding(rights, [each.op.result for each in self._settled])
+            self._is_resumed = bool(self._late_keys) or loop.upper in self._divergence.values
         keys = self._keys_for([*needed, loop.lower, *([] if self._is_resumed else [loop.upper, loop.step])])
         if keys is None:
             raise KnobRefused(UNSHARED)
@@ -232,7 +233,8 @@ class _Rounds:
     def _picked(self, key: Value) -> Value:
         if key not in self._leaders:
             least = -(2 ** (int(type_of(key).element[1:]) - 1))
-            self._leaders[key] = self._build.most(self._build.select(self._is_leader, key, least))
+            divisor = None if key.owner.regions else key.hint("tt.divisibility")
+            self._leaders[key] = self._build.most(self._build.select(self._is_leader, key, least), divisor)
         return self._leaders[key]
 
     def _agreeing(self, among: Value, keys: Iterable[Value]) -> Value:

@@ -11,14 +11,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from lowtune.lowering.analysis.accesses import find_accesses
-from lowtune.lowering.analysis.dataflow import innermost_loops, numbered_loops
+from lowtune.lowering.analysis.dataflow import innermost_loops, numbered_loops, unexpanded
 from lowtune.lowering.analysis.hazards import pipelining_hazard, shares_written_storage
 from lowtune.lowering.analysis.polynomials import Axis, Polynomial, constant, product_of
-from lowtune.lowering.analysis.prover import Prover, varies_in
+from lowtune.lowering.analysis.prover import Prover, fits, varies_in
 from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.ir.builder import Builder
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.ir.ops import ForOp, Op, Value
+from lowtune.lowering.ir.signatures import type_of
 from lowtune.lowering.knob import Choice, KnobValue, ScopedKnob
 from lowtune.lowering.pipeline import Phase, Pipeline
 from lowtune.lowering.site import Site
@@ -154,9 +155,17 @@ def longest_tail(loop: ForOp, settled: list[Settled], prover: Prover) -> int:
     return max(map(iterations, settled))
 
 
+def _sides(comparison: Op, bits: int, loop: ForOp, prover: Prover) -> tuple[Polynomial, Polynomial] | None:
+    """A side that is one number from outside the loop stands for itself, if its form may overflow."""
+    ends = (unexpanded(each) for each in comparison.operands)
+    outer = (each for each in ends if not (type_of(each).shape or varies_in(each, loop)) and prover.width(each))
+    wrapping = {each: product_of(each) for each in outer if not fits(prover.bounds(prover.scalar(each)), bits)}
+    return (prover.given(wrapping) if wrapping else prover).comparison(comparison)
+
+
 def _settled(op: Op, answer: bool, loop: ForOp, prover: Prover) -> Settled | None:
-    sides, bits = prover.comparison(op), re.search(r"xi(32|64)>", op.types)
-    if sides is None or bits is None:
+    bits = re.search(r"xi(32|64)>", op.types)
+    if bits is None or (sides := _sides(op, int(bits[1]), loop, prover)) is None:
         return None
     shape, counter, half = op.shape, loop.counter, 2 ** (int(bits[1]) - 1)
     # Where one side is at most the other, these two bounds keep both from overflowing.

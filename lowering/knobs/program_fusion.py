@@ -71,7 +71,14 @@ class ProgramFusion(Knob):
     def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
         groups = Groups(int(value), site.facts.grid and site.facts.grid[0])
         pipeline.plan = pipeline.plan._replace(groups=groups)
-        pipeline.add(self.phase, lambda module: _Fusion(site.at(module), groups).run())
+
+        def fuse(module: Module) -> None:
+            _Fusion(site.at(module), groups).run()
+            if site.target.vendor == "amd" and any("x!tt.ptr" in op.types for op in module.find("arith.select")):
+                # Triton's search for buffer accesses aborts on a choice between pointers for each element.
+                pipeline.amd_switches["use_buffer_ops"] = False
+
+        pipeline.add(self.phase, fuse)
 
 
 def _largest_tile(divergence: Divergence) -> int:
@@ -120,7 +127,8 @@ class _Fusion:
     def _blocks(self, ops: list[Op], live: Value | None) -> None:
         """Early returns cut the kernel into blocks. They run one after another, each for the programs that reach it."""
         reaching: dict[str, Value] = {}
-        for op in ops[:-1]:
+        self._at(ops[-1]).copy(next(op for op in ops if op.name == "tt.return")).move_after(ops[-1])
+        for op in ops:
             build = self._at(op)
             if op.name.startswith("cf."):
                 taken = self._spread(build, op.operands[0] if op.operands else build.number(TensorType((), "i1"), 1))
@@ -142,7 +150,9 @@ class _Fusion:
         elif op.name == MOST:
             build, least = self._at(op), -(2 ** (int(type_of(op.result).element[1:]) - 1))
             values = self._spread(build, op.operands[0])
-            op.replace_by(build.maximum(build.select(live, values, least) if live else values))
+            op.replace_by(
+                build.maximum(build.select(live, values, least) if live else values, op.integer("tt.divisibility"))
+            )
         elif op in self._divergence.own_ops:
             self._own(op, live)
 
@@ -185,7 +195,7 @@ class _Fusion:
         retype(dot, lambda kind: replace(kind, shape=shapes.pop(0)))
         users = list(dict.fromkeys(dot.result.users))
         self._fused.add(result := build.reshaped(dot.result, shape))
-        dot.move_before(result.owner)
+        result.owner.move_after(dot)
         for user in users:
             user.replace_operand(dot.result, result)
 

@@ -113,6 +113,31 @@ def test_a_value_that_a_programs_mask_hides_does_not_reach_it_through_a_neighbou
     assert np.isnan(results[0][:, 0]).tolist() == (launch.keywords["Lengths"] > 40).tolist()
 
 
+@pytest.mark.parametrize("arch", ARCHES)
+def test_a_left_pointer_advances_in_a_loop_of_any_length(arch):
+    lines = ["left = X + me * 16 + tile", "for k in range(0, length, 16):"]
+    lines += ["    total += tl.dot(tl.load(left), tl.load(W + owner * 2048 + k * 16 + tile))", "    left += 256"]
+    assert_same_bytes(launch_with(*lines), arch, program_fusion=4)
+
+
+def test_a_masks_bound_may_be_a_sum_that_could_overflow():
+    load = "tl.load(W + owner * 2048 + k * 16 + tile, k + rows[:, None] < end, 0.0)"
+    launch = launch_with("end = length - owner + me", "for k in range(0, end, 16):", f"    total += tl.dot(x, {load})")
+    for settings in ({"program_fusion": 4}, {"loop_split": "on"}):
+        assert_same_bytes(launch, **settings)
+
+
+def test_the_authors_promise_about_a_loaded_offset_keeps_the_loads_wide():
+    lines = ["start = tl.multiple_of(tl.load(Lengths + me), 16)", "for k in range(n):"]
+    launch = launch_with(*lines, "    total += tl.dot(x, tl.load(W + start + k * 256 + tile))")
+    assert widths(launch, "sm90", program_fusion=4, num_warps=1)["W"] == 128
+
+
+def test_a_long_chain_of_operations_after_the_matmul():
+    lines = ["total = tl.dot(x, tl.load(W + tile))", "for step in tl.static_range(300):"]
+    assert_same_bytes(launch_with(*lines, "    total = tl.abs(total - step)"), program_fusion=4)
+
+
 @pytest.mark.parametrize(
     ("lines", "reason"),
     [

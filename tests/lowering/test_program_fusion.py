@@ -141,6 +141,24 @@ def returns_twice(X, Lengths, Y, n):
 
 
 @triton.jit
+def returns_in_a_branch(X, Lengths, Y, n):
+    row = tl.program_id(0)
+    if row < n:
+        if tl.load(Lengths + row) == 0:
+            return
+        tl.store(Y + row * 32 + tl.arange(0, 32), tl.load(X + row * 32 + tl.arange(0, 32)) + n)
+
+
+@triton.jit
+def chooses_pointers(X, Lengths, Y, n):
+    row = tl.program_id(0)
+    sources = X + tl.arange(0, 32)
+    for _ in range(tl.load(Lengths + row)):
+        sources += 32
+    tl.store(Y + row * 32 + tl.arange(0, 32), tl.load(sources))
+
+
+@triton.jit
 def uneven_loops(X, Lengths, Y, n):
     row, column = tl.program_id(0), tl.arange(0, 32)
     total, steps, source = tl.zeros((32,), tl.float32), 0, X + column
@@ -177,7 +195,8 @@ def divides_below_zero(X, Lengths, Y, n):
     tl.store(Y + tl.program_id(0), (tl.program_id(0) - 64) // 4 + tl.load(X + 3 + (tl.program_id(0) - 64) % 4))
 
 
-PATHS = [drops_out, branches, returns_early, uneven_loops, even_loops, shuffles, divides_below_zero, returns_twice]
+PATHS = [drops_out, branches, returns_early, uneven_loops, even_loops, shuffles, divides_below_zero]
+PATHS += [returns_twice, returns_in_a_branch, chooses_pointers]
 
 
 def rows_launch(kernel, rows=11, **options):

@@ -185,6 +185,8 @@ class Machine:
             case "intr.assume" | "assert":
                 assert np.all(inputs[0]), f"{op.name} fails"
                 return []
+            case "select" if "!tt.ptr" in op.types:
+                return np.where(*inputs)
             case "barrier":
                 return []
             case "extern_elementwise":
