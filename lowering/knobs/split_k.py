@@ -137,7 +137,7 @@ def _examined(site: Site, loop: ForOp) -> _SharedLoop:
     if not sums:
         raise KnobRefused("carries no sum")
     if UNKNOWN in map(type_of, [*loop.initial, *(stride.amount for each in advancing.values() for stride in each)]):
-        raise KnobRefused("takes a start or a step straight from a `while` loop, a descriptor or a branch that returns")
+        raise KnobRefused("takes a start or a step straight from a descriptor or a branch that returns")
     return _SharedLoop(loop, sums, advancing, bypasses)
 
 

@@ -29,6 +29,7 @@ def rows_launch(*lines, programs=3, n=700, in_place=False, **options):
 
 KERNELS = {
     "a sum after the loop": [LOOP, f"{ADD} * tl.load(X + i + at)", "tl.store(Y + me, tl.sum(total))"],
+    "a start from a while loop": ["while tl.sum(total) < n:", "    total += at", LOOP, ADD, END],
     "several sums": [
         "count, wide, whole = me, tl.zeros((2, 64), tl.float64), 1.5",
         LOOP,
@@ -171,7 +172,6 @@ def test_it_is_refused_with_knobs_that_make_fewer_programs(settings):
         (rows_launch("twice = total", LOOP, ADD, "    twice += total", "total += twice", END), "neither a plain sum"),
         (rows_launch("p = X + at", LOOP, "    total += tl.load(p)", "    p += i", END), "fixed step"),
         (rows_launch("total = total.to(tl.bfloat16)", LOOP, f"{ADD}.to(tl.bfloat16)", END), "sums in bf16"),
-        (rows_launch("while tl.sum(total) < n:", "    total += at", LOOP, ADD, END), "from a `while` loop"),
         (long_launch(dtype=torch.float8_e5m2), "sums fp8"),
         (rows_launch(LOOP, ADD, "    tl.store(Y + me, i)", END), "holds a write to Y"),
         (rows_launch("tl.atomic_add(Y + me, 1.0)", LOOP, ADD, END), "follows a write to Y"),
