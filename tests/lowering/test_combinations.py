@@ -7,7 +7,16 @@ from lowtune.launch.gpu import current_gpu
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.targets import find_target
 from lowtune.workers.process import Failure
-from support.combinations import SHAPES, Combination, compile_it, draw, outcomes, run_it
+from support.combinations import (
+    SHAPES,
+    Combination,
+    compile_it,
+    draw,
+    draw_for_a_range,
+    outcomes,
+    run_at_another_size,
+    run_it,
+)
 from support.compiling import ARCHES
 from support.zoo import CASES
 
@@ -29,11 +38,14 @@ def test_any_combination_gives_a_binary_or_a_refusal(arch):
 
 
 @pytest.mark.gpu
-def test_combinations_agree_with_float64():
-    combinations = (draw(seed, current_gpu().arch) for seed in range(26 * len(CASES) * len(SHAPES)))
+@pytest.mark.parametrize(
+    ("drawn", "run"), [(draw, run_it), (draw_for_a_range, run_at_another_size)], ids=["exact", "range"]
+)
+def test_combinations_agree_with_float64(drawn, run):
+    combinations = filter(None, (drawn(seed, current_gpu().arch) for seed in range(26 * len(CASES) * len(SHAPES))))
     counts, faults = Counter(), []
     workers = min(MOST_WORKERS, len(os.sched_getaffinity(0)))
-    for combination, outcome in outcomes(run_it, combinations, workers, seconds=90):
+    for combination, outcome in outcomes(run, combinations, workers, seconds=90):
         counts[kind(outcome)] += 1
         if kind(outcome) != "refused" and not (kind(outcome) == "ok" and outcome <= 1):
             faults.append((combination, outcome))

@@ -16,6 +16,9 @@ from support.compiling import compiled, resolved, surveyed
 from support.zoo import CASES, make_case
 
 SHAPES = ("even", "masked", "ragged")
+# Triton specialises both of a pair alike, so one binary serves them.
+OTHER_SHAPE = {"even": "masked", "masked": "even", "ragged": "odd"}
+REWRITES = ("program_fusion", "index_split", "unsigned_indices", "int_unpack", "split_k", "warp_specialize")
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,22 @@ def draw(seed, arch):
     return Combination(case, shape, arch, settings)
 
 
+def draw_for_a_range(seed, arch):
+    """It has a rewrite, and knows no size. None for a case that is offered no rewrite."""
+    drawn, chance = draw(seed, arch), random.Random(seed)
+    offers = _offers(drawn.case, drawn.shape, arch)
+    if not (rewrites := [name for name in REWRITES if name in offers]):
+        return None
+    name, launch = chance.choice(rewrites), make_case(drawn.case, shape=drawn.shape).launch
+    needs = {"tma": "on", "num_warps": 4} if name == "warp_specialize" else {}
+    # Folding would keep no size, and most pairs of rewrites that change the grid are refused.
+    others = {
+        key: value for key, value in drawn.settings.items() if key not in ("specialize", "split_k", "program_fusion")
+    }
+    varying = ",".join(["grid", *launch.kernel.arg_names])
+    return replace(drawn, settings={**others, name: chance.choice(offers[name]), **needs, "varying": varying})
+
+
 def compile_it(combination):
     launch = make_case(combination.case, shape=combination.shape).launch
     return find_resources(compiled(launch, combination.arch, **combination.settings), TARGETS[combination.arch])
@@ -63,6 +82,19 @@ def run_it(combination):
         call = resolved(case.launch, combination.settings)
         Variant(call, TARGETS[combination.arch]).run(call)
     return max(case.error() for case in cases)
+
+
+def run_at_another_size(combination):
+    """As `run_it`, with other data and sizes than the binary was made for."""
+    resources = compile_it(combination)
+    if not resources.programs_per_unit:
+        raise KnobRefused(f"it needs too much of {resources.limited_by}")
+    first = make_case(combination.case, "cuda", combination.shape)
+    later = make_case(combination.case, "cuda", OTHER_SHAPE[combination.shape], seed=1)
+    variant = Variant(resolved(first.launch, combination.settings), TARGETS[combination.arch])
+    for case in (first, later):
+        variant.run(resolved(case.launch, combination.settings))
+    return max(first.error(), later.error())
 
 
 def run_on_few_units(combination):

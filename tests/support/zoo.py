@@ -34,11 +34,11 @@ def case(make):
     return make
 
 
-def make_case(name, device="cpu", shape="even"):
-    """`shape` is even (whole tiles), masked (multiples of 16) or ragged."""
-    torch.manual_seed(0)
+def make_case(name, device="cpu", shape="even", seed=0):
+    """`shape` is even (whole tiles), masked (multiples of 16), or ragged or odd (neither)."""
+    torch.manual_seed(seed)
     with torch.device(device):
-        return CASES[name](lambda size: size - {"even": 0, "masked": 16, "ragged": 13}[shape])
+        return CASES[name](lambda size: size - {"even": 0, "masked": 16, "ragged": 13, "odd": 5}[shape])
 
 
 def blank(*shape, dtype=torch.float32):
