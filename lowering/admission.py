@@ -63,8 +63,12 @@ class Risks:
     resident: int | None
     # The depth of its pipelines, if Triton has left it barriers that nothing waits on.
     stages_over_barriers: int
+    # Triton 3.9 may do so with no barrier for the cluster, which gave wrong results on an H100.
+    reads_other_blocks: bool
 
     def beyond(self, authors: "Risks") -> str | None:
+        if self.reads_other_blocks > authors.reads_other_blocks:
+            return "a block would read another's shared memory, and Triton may not order the two"
         for line, depth in self.pipelines.items():
             if depth > authors.pipelines.get(line, 0):
                 return f"Triton would pipeline the loop at line {line}, where a load may read an earlier store"
@@ -95,7 +99,8 @@ def risks_of(compiled: Any, site: Site) -> Risks:
         max((pipeline_depth(site, loop) for loop in site.module.kernel.loops), default=0) if idle_barriers(ttgir) else 0
     )
     widths = hinted_widths(site.module, ttgir)
-    return Risks(pipelines, dict(loads), widths, precision_losses(ttgir), resident, stages)
+    is_remote = site.options.get("num_ctas", 1) > 1 and "ld.shared::cluster" in compiled.asm.get("ptx", "")
+    return Risks(pipelines, dict(loads), widths, precision_losses(ttgir), resident, stages, is_remote)
 
 
 def refusal(

@@ -49,8 +49,8 @@ class ProgramFusion(Knob):
     accepted = range(2, 65)
     phase = Phase.PROGRAM_FUSION
     moves_elements = reshapes_tiles = True
-    # Fewer programs hide less latency, and a load whose address is loaded is issued ahead only from five stages on.
-    joint_moves = ({"program_fusion": 4, "specialize": "on", "num_stages": 5, "program_order": "grouped_reversed"},)
+    # With fewer programs, it matters more that the longest start first.
+    joint_moves = ({"program_fusion": 4, "specialize": "on", "num_stages": 3, "program_order": "grouped_reversed"},)
 
     def offer(self, site: Site) -> Sequence[KnobValue]:
         programs = site.facts.grid[0] if site.facts.grid else MOST_PROGRAMS - 1

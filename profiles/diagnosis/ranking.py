@@ -83,10 +83,13 @@ def _ranked(case: Case) -> list[Suspect]:
         for rules in (parallelism, memory, arithmetic)
         for each in rules.suspects(case)
     ]
+    # If an assumed count would take longer than the launch did, the assumption is wrong.
+    if any(each.basis is Basis.ASSUMED and each.cost_us > (case.time_us or math.inf) for each in suspects):
+        suspects = [each for each in suspects if each.basis is not Basis.ASSUMED]
     suspects.sort(key=lambda each: -each.cost_us)
     # Two rules may find one cause.
     suspects = [each for at, each in enumerate(suspects) if each.cause not in (one.cause for one in suspects[:at])]
-    least = max(LEAST_EXCESS * case.floor_us, LEAST_PART * (suspects[0].cost_us - case.floor_us))
+    least = max([LEAST_EXCESS * case.floor_us, *(LEAST_PART * (each.cost_us - case.floor_us) for each in suspects[:1])])
     return [each for each in suspects if each.cost_us - case.floor_us >= least][:MAX_CAUSES]
 
 

@@ -2,10 +2,12 @@ import os
 from collections import Counter
 
 import pytest
+import triton
 
 from lowtune.launch.gpu import current_gpu
 from lowtune.lowering.knobs import KNOBS
 from lowtune.lowering.targets import find_target
+from lowtune.workers.compiling import build_job
 from lowtune.workers.process import Failure
 from support.combinations import (
     SHAPES,
@@ -17,8 +19,8 @@ from support.combinations import (
     run_at_another_size,
     run_it,
 )
-from support.compiling import ARCHES
-from support.zoo import CASES
+from support.compiling import ARCHES, compiled, job_of
+from support.zoo import CASES, make_case
 
 # Each holds the GPU open.
 MOST_WORKERS = 16
@@ -69,3 +71,11 @@ def test_specialised_warps_agree_with_float64():
     ]
     results = outcomes(run_it, combinations, workers=4, seconds=60)
     assert [(each, outcome) for each, outcome in results if kind(outcome) != "ok" or outcome > 1] == []
+
+
+@pytest.mark.parametrize("case", ["packed_matmul", "small_matmul"])
+def test_a_cluster_is_refused_where_its_blocks_read_each_others_shared_memory(case):
+    launch = make_case(case).launch
+    is_remote = "ld.shared::cluster" in compiled(launch, "sm90", num_ctas=2).asm["ptx"]
+    assert not triton.__version__.startswith("3.9") or is_remote == (case == "packed_matmul")
+    assert ("another's shared memory" in (build_job(job_of(launch, "sm90", num_ctas=2)).refusal or "")) == is_remote

@@ -312,3 +312,11 @@ def test_the_second_launch_of_split_k_counts_only_in_a_short_launch():
     kernel, out = SLOW["last_wave"].kernel, torch.empty(16, 1024, dtype=torch.float16)
     short = case_of(launch_of(kernel, (1, 16), x, weights, out, 1024, 16384, 16, 64, 128), split_k=16)
     assert causes(at(0.79, short))[0] == "second launch"
+
+
+def test_an_assumed_count_that_the_measured_time_rules_out_is_not_blamed():
+    case = case_of(make_case("paged_attention").launch, program_fusion=4)
+    assumed = [
+        [each for each in diagnose(one, Choices()) if "not counted" in each.evidence] for one in (case, at(0.9, case))
+    ]
+    assert assumed[0] and not assumed[1]

@@ -11,8 +11,9 @@ from lowtune.lowering.errors import KnobRefused
 from lowtune.lowering.knobs.registry import find_knob
 from lowtune.lowering.resources import find_resources
 from lowtune.lowering.targets import TARGETS
+from lowtune.workers.compiling import build_job
 from lowtune.workers.process import Failure, Worker, finished
-from support.compiling import compiled, resolved, surveyed
+from support.compiling import compiled, job_of, resolved, surveyed
 from support.zoo import CASES, make_case
 
 SHAPES = ("even", "masked", "ragged")
@@ -32,6 +33,11 @@ class Combination:
 @functools.cache
 def _offers(case, shape, arch):
     return surveyed(make_case(case, shape=shape).launch, arch).offers
+
+
+@functools.cache
+def _all_names(case):
+    return ",".join(["grid", *make_case(case).launch.kernel.arg_names])
 
 
 def draw(seed, arch):
@@ -57,18 +63,23 @@ def draw_for_a_range(seed, arch):
     offers = _offers(drawn.case, drawn.shape, arch)
     if not (rewrites := [name for name in REWRITES if name in offers]):
         return None
-    name, launch = chance.choice(rewrites), make_case(drawn.case, shape=drawn.shape).launch
+    name = chance.choice(rewrites)
     needs = {"tma": "on", "num_warps": 4} if name == "warp_specialize" else {}
     # Folding would keep no size, and most pairs of rewrites that change the grid are refused.
     others = {
         key: value for key, value in drawn.settings.items() if key not in ("specialize", "split_k", "program_fusion")
     }
-    varying = ",".join(["grid", *launch.kernel.arg_names])
-    return replace(drawn, settings={**others, name: chance.choice(offers[name]), **needs, "varying": varying})
+    return replace(
+        drawn, settings={**others, name: chance.choice(offers[name]), **needs, "varying": _all_names(drawn.case)}
+    )
 
 
 def compile_it(combination):
     launch = make_case(combination.case, shape=combination.shape).launch
+    if "num_ctas" in combination.settings and (
+        reason := build_job(job_of(launch, combination.arch, **combination.settings)).refusal
+    ):
+        raise KnobRefused(reason)
     return find_resources(compiled(launch, combination.arch, **combination.settings), TARGETS[combination.arch])
 
 
