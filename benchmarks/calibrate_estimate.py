@@ -42,7 +42,7 @@ def fit(kernels: Iterable[list[Row]]) -> np.ndarray:
 
 
 def main() -> None:
-    kernels = {name: disassembled(name) for name in recording_names()}
+    kernels = {name: disassembled(name) for name in recording_names() if load_recording(name).is_whole}
     print("Left out | Binaries | Spearman's rank correlation")
     for name, rows in kernels.items():
         ranked = estimates(rows, fit(others for others in kernels.values() if others is not rows))

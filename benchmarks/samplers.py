@@ -21,7 +21,7 @@ MOST_TRIALS = {"gp": 100}
 
 def trials_needed(recording: Recording, sampler: str, seed: int, workers: int) -> float:
     goal = NEAR * min(row.cost for row in recording.rows if row.cost)
-    budget = MOST_TRIALS.get(sampler, len(recording.rows))
+    budget = MOST_TRIALS.get(sampler, max(300, len(recording.rows)))
     config = load_config([], find_target(recording.arch), sampler=sampler, seed=seed, workers=workers, trials=budget)
     near = (trial.number for trial in replayed_trials(recording, config) if trial.cost and trial.cost <= goal)
     return next(near, math.inf)
@@ -36,7 +36,8 @@ def main() -> None:
     print("Space", "Candidates", *(f"`{sampler}`" for sampler in asked.samplers), sep=" | ")
     for name in recording_names():
         recording, cells = load_recording(name), []
-        for sampler in asked.samplers:
+        # The others would hardly meet a candidate that a part of a space has.
+        for sampler in (each for each in asked.samplers if recording.is_whole or each == "guided"):
             needed = [trials_needed(recording, sampler, seed, asked.workers) for seed in range(asked.seeds)]
             cells.append(f"{statistics.median(needed):g} ({np.quantile(needed, 0.9, method='inverted_cdf'):g})")
         print(f"`{name}`", len(recording.rows), *cells, sep=" | ", flush=True)

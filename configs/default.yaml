@@ -1,7 +1,7 @@
 # Every other search preset is laid over this one. docs/tuning.md describes the keys.
 trials: 300
 time: 10
-patience: 100
+patience: 80
 sampler: guided
 seed: 0
 finalists: 4

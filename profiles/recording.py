@@ -1,6 +1,7 @@
-"""A whole space of candidates as it was measured once, so that a search over it needs no GPU."""
+"""A space of candidates as it was measured, so that a search over it needs no GPU."""
 
 import lzma
+import math
 from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
@@ -40,7 +41,14 @@ class Recording(BaseModel):
     dimensions: dict[str, list[Plain]]
     # The author's configs.
     seeds: list[dict[str, Plain]]
+    joint_moves: list[dict[str, Plain]] = []
+    proved: list[str] = []
+    # Every candidate of a small space, or those of a real one that searches have met.
     rows: list[Row]
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.rows) == math.prod(map(len, self.dimensions.values()))
 
     def save(self, path: Path) -> None:
         path.write_bytes(lzma.compress(self.model_dump_json(exclude_none=True).encode()))

@@ -180,7 +180,7 @@ def test_a_gain_renews_the_patience_and_failures_do_not_spend_it():
 def test_a_budget_of_the_users_own_is_spent(tmp_path):
     (tmp_path / "both.yaml").write_text("Time: 30\npatience: 7")
     (tmp_path / "seed.yaml").write_text("seed: 1")
-    assert load_config([str(tmp_path / "seed.yaml")], TARGET, trials=None).patience == 100
+    assert load_config([str(tmp_path / "seed.yaml")], TARGET, trials=None).patience == 80
     assert load_config([str(tmp_path / "both.yaml")], TARGET).patience == 7
     assert load_config([str(tmp_path / "both.yaml"), "quick"], TARGET, time=60).patience == 7
     (tmp_path / "whole.yaml").write_text("stop_at_limit: off")

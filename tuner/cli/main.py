@@ -229,7 +229,13 @@ def report(
 
 @app.command()
 def replay(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="gemm, int4_gemm, layer_norm_forward or norm_backward.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="block_fp8, experts, gemm, int4_gemm, layer_norm_forward, norm_backward or paged_decode.",
+        ),
+    ],
     trials: Annotated[int | None, typer.Option(metavar="N", help="Most candidates.")] = None,
     config: flags.Configs = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a report there.")] = None,

@@ -3,18 +3,25 @@
 import time
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 from lowtune.config import SearchConfig
-from lowtune.profiles.recording import Recording
+from lowtune.profiles.recording import Recording, Row
 from lowtune.profiles.runs import LaunchResult, Trial, ranked
 from lowtune.search.space import Space
 from lowtune.search.study import Proposal, Study
 
+UNRECORDED = Row(values=[], status="refused")
+
 
 def replayed_trials(recording: Recording, config: SearchConfig) -> Iterator[Trial]:
-    """As in a real search, `workers` candidates are under way at once, and a known binary is no new trial."""
+    """As in a real search, `workers` candidates are under way at once, and a known binary is no new trial.
+
+    A candidate that the recording lacks costs a trial, and counts as no better than the best so far.
+    """
     shipped = {name: values[0] for name, values in recording.dimensions.items()}
-    study = Study(Space(recording.dimensions, {}, {}, shipped, recording.seeds), config)
+    space = Space(recording.dimensions, {}, {}, shipped, recording.seeds)
+    study, best = Study(replace(space, joint_moves=recording.joint_moves, proved=recording.proved), config), 1.0
     rows = {tuple(row.values): row for row in recording.rows}
     seen, number, started = {rows[tuple(shipped.values())].identity}, 0, time.monotonic()
     yield Trial(number=0, seconds=0, changes={}, status="ok", cost=1.0)
@@ -25,13 +32,15 @@ def replayed_trials(recording: Recording, config: SearchConfig) -> Iterator[Tria
         if not under_way:
             return
         proposal = under_way.popleft()
-        row = rows[tuple(proposal.point[name] for name in shipped)]
+        row = rows.get(tuple(proposal.point[name] for name in shipped), UNRECORDED)
         is_repeat = row.identity is not None and row.identity in seen
-        study.tell(proposal, row.cost, is_repeat)
+        study.tell(proposal, best if row is UNRECORDED else row.cost, is_repeat)
+        best = min(best, row.cost or best)
         if not is_repeat:
             seen.add(row.identity)
             number += 1
             facts = {"number": number, "seconds": round(time.monotonic() - started, 3), "changes": proposal.changes}
+            facts["message"] = "the recording has no time for it" * (row is UNRECORDED)
             yield Trial.model_validate((vars(row.resources) if row.resources else {}) | vars(row) | facts)
 
 

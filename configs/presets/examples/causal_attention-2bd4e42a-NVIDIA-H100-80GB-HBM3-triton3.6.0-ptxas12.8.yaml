@@ -8,23 +8,25 @@ ptxas: '12.8'
 entries:
 - match:
     arguments:
-      Q: bfloat16[32, 4096, 128] strides [524288, 128, 1]
-      K: bfloat16[32, 4096, 128] strides [524288, 128, 1]
-      V: bfloat16[32, 4096, 128] strides [524288, 128, 1]
-      Out: bfloat16[32, 4096, 128] strides [524288, 128, 1]
-      length: 4096
+      Q: bfloat16[4..256, 512..32768, 64..256 by 16] strides [any by 16, any by 16, 1] in any storage
+      K: bfloat16[4..256, 512..32768, 64..256 by 16] strides [any by 16, any by 16, 1] in any storage
+      V: bfloat16[4..256, 512..32768, 64..256 by 16] strides [any by 16, any by 16, 1] in any storage
+      Out: bfloat16[4..256, 512..32768, 64..256 by 16] strides [any by 16, any by 16, 1] in any storage
+      length: any int
       scale: any float
       DIM: 128
-    grid: [64, 32, 1]
+    grid: [4..256, 4..256, 1..8]
   constexprs:
-    QUERIES: 64
-    KEYS: 64
+    QUERIES: 128
+    KEYS: 128
   knobs:
     num_warps: 4
     num_ctas: 1
-    num_stages: 3
+    num_stages: 2
     tma: 'on'
     program_order: grouped_reversed
+    warp_specialize: 'on'
+    register_level: 0
   shipped:
     QUERIES: 64
     KEYS: 64
@@ -33,9 +35,9 @@ entries:
     num_stages: 3
   evidence:
     kind: measured
-    baseline_us: 373.04
-    best_us: 300.84
-    speedup: 1.24
-    interval: [1.238, 1.242]
+    baseline_us: 361.69
+    best_us: 274.26
+    speedup: 1.319
+    interval: [1.312, 1.341]
     tolerance:
       Out: 0.0625

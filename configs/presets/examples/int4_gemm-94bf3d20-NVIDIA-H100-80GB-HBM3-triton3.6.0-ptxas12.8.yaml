@@ -8,15 +8,15 @@ ptxas: '12.8'
 entries:
 - match:
     arguments:
-      X: float16[16, 4096] strides [4096, 1]
-      Packed: int32[512, 14336] strides [14336, 1]
-      Scales: float16[32, 14336] strides [14336, 1]
-      Out: float16[16, 14336] strides [14336, 1]
-      M: 16
-      N: 14336
-      K: 4096
+      X: float16[7..128, 2048..8192] strides [any, any] in any storage
+      Packed: int32[227..4096, 7168..28672 by 16] strides [any by 16, 1] in any storage
+      Scales: float16[14..256, 7168..28672] strides [any, any] in any storage
+      Out: float16[7..128, 7168..28672] strides [any, any] in any storage
+      M: any int
+      N: any int
+      K: any int
       GROUP: 128
-    grid: [224, 1, 1]
+    grid: [99..1792, 1..8, 1..8]
   constexprs:
     TILE_N: 64
     TILE_K: 128
@@ -24,7 +24,10 @@ entries:
     num_warps: 4
     num_ctas: 1
     num_stages: 3
-    specialize: 'on'
+    split_k: 4
+    index_split: 'on'
+    int_unpack: 'on'
+    warp_layout.X: lanes8
   shipped:
     TILE_N: 64
     TILE_K: 128
@@ -33,9 +36,9 @@ entries:
     num_stages: 3
   evidence:
     kind: measured
-    baseline_us: 44.1
-    best_us: 41.58
-    speedup: 1.061
-    interval: [1.06, 1.061]
+    baseline_us: 44.55
+    best_us: 23.47
+    speedup: 1.898
+    interval: [1.889, 1.901]
     tolerance:
       Out: 0.00195
