@@ -27,7 +27,7 @@ class Divergence:
     """It holds for the module as it is now. Its sets mean nothing where there is an `obstacle`."""
 
     def __init__(self, site: Site) -> None:
-        self._site, self._prover = site, Prover(site, trusts_offsets=True)
+        self._site, self._prover = site, Prover(site)
         self.values: set[Value] = set()
         # Those that each program must run for itself. Loops and branches are not among them.
         self.own_ops: set[Op] = set()

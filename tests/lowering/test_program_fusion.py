@@ -262,6 +262,18 @@ def test_loops_of_equal_length_need_no_exchange():
     assert "tt.reduce" not in compiled(rows_launch(even_loops), "sm90", program_fusion=4, varying="n").asm["ttir"]
 
 
+@pytest.mark.parametrize("n", [96, 101])
+def test_a_split_loop_keeps_its_masks_where_their_bound_wraps(n):
+    lines = [
+        "row, at, total = tl.program_id(0), tl.arange(0, 16), tl.zeros((16,), tl.float32)",
+        "end = row + 1 + window",
+    ]
+    lines += ["for k in range(0, n, 16):", "    total += tl.load(X + row * n + k + at, k + at < end, 0.0)"]
+    kernel = kernel_of("windows(X, Y, n, window)", [*lines, "tl.store(Y + row * 16 + at, total)"])
+    launch = launch_of(kernel, (5,), torch.ones(5 * n), torch.ones(80), n, 2**31 - 1)
+    assert_same_bytes(launch, loop_split="on", program_fusion=4)
+
+
 def test_the_host_run_catches_what_masks_must_prevent():
     with pytest.raises(IndexError):
         launch = heads_launch(rows=8)

@@ -527,6 +527,25 @@ def test_a_library_that_launches_with_best_config_keeps_the_gain_and_the_authors
             assert launch(kernel.fn, 1024, **pick | {"BLOCK": 256}).metadata.num_warps == 4
 
 
+def test_a_pick_that_leaves_a_constexpr_at_its_default_does_not_get_the_entrys(driver, preset):
+    @triton.jit
+    def shift(X, Y, n, step, BLOCK: tl.constexpr, COPIES: tl.constexpr = 1):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        for part in tl.static_range(COPIES):
+            tl.store(Y + part * n + at, tl.load(X + at, at < n) + step, at < n)
+
+    configs = [triton.Config({"BLOCK": 512}), triton.Config({"BLOCK": 512, "COPIES": 2})]
+    kernel = triton.autotune(configs, [], do_bench=lambda *_, **__: [1.0] * 3)(shift)
+    path = preset(SIZES, {"grid": ["1..8", 1, 1]}, {"constexprs": {"BLOCK": 512, "COPIES": 2}})
+    path.write_text(yaml.dump(yaml.safe_load(path.read_text()) | {"source_hash": source_hash(shift)}))
+    with lowtune.apply(path):
+        with pytest.warns(lowtune.PresetWarning, match="no entry"):
+            launch(kernel, 8192)
+        with pytest.warns(lowtune.PresetWarning, match="passes another"):
+            compiled = launch(shift, 1024, **kernel.best_config.all_kwargs())
+    assert compiled.asm["ttir"].count("tt.store") == 1
+
+
 def test_a_heuristic_that_reads_an_option_keeps_that_option_as_shipped(driver, shift, preset):
     inner = triton.heuristics({"BLOCK": lambda args: min(args["n"], 256 * args["num_warps"])})(shift)
     kernel = triton.autotune([triton.Config({}, num_warps=4)], [])(inner)

@@ -33,7 +33,7 @@ from lowtune.lowering.triton_compat.environment import (
     compiler_environment,
     compiler_versions,
 )
-from lowtune.lowering.triton_compat.functions import constexpr_names
+from lowtune.lowering.triton_compat.functions import constexpr_names, defaults
 from lowtune.lowering.triton_compat.generated import free_constexprs, terms_of
 from lowtune.presets.schema import Entry, Preset
 
@@ -203,12 +203,19 @@ def _provenance(stopped: Intercepted, entry: Entry) -> Provenance:
         return Provenance()
     if reason := _refusal(launch := stopped.launch(), entry):
         return Provenance(refusal=reason)
-    passed = config_values(stopped.pick) if stopped.pick else {}
-    if any(entry.settings.get(name) != passed[name] for name in passed.keys() & launch.kernel.arg_names):
+    if stopped.pick and _is_another_config(stopped, launch, entry):
         return Provenance(refusal="the program passes another of its autotuner's configs than the entry's")
     listed = [config_values(config) for _, survivors in stopped.surviving_configs() for config in survivors]
     origin = entry_provenance(launch, whole_configs(launch, listed), entry)
     return Provenance(refusal=f"its entry may be wrong: {origin.refusal}; {RETUNE}") if origin.refusal else origin
+
+
+def _is_another_config(stopped: Intercepted, launch: Launch, entry: Entry) -> bool:
+    """The program may have sized a grid or a buffer by its pick, and by what that leaves at its default."""
+    tuned = {name for config in stopped.launched.wrappers[0].configs for name in config.kwargs} & entry.settings.keys()
+    given = defaults(launch.kernel) | {**launch.keywords}
+    passed = {name: plain(given.get(name)) for name in tuned} | config_values(stopped.pick)
+    return any(entry.settings.get(name) != passed[name] for name in passed.keys() & launch.kernel.arg_names)
 
 
 def entry_provenance(launch: Launch, configs: Sequence[Settings], entry: Entry) -> Provenance:
