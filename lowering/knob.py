@@ -66,6 +66,10 @@ class Knob(ABC):
         """Why an offered value is searched only if the user names it."""
         return "it has gained on no kernel on an H100" if target.arch == "sm90" and value in self.never_won else None
 
+    def follows_tables(self, site: Site) -> bool:
+        """Whether its gain can turn into a loss with more sequences or experts, at the same sizes otherwise."""
+        return False
+
     @abstractmethod
     def offer(self, site: Site) -> Sequence[KnobValue]:
         """The values worth trying, likeliest first. Raises `KnobRefused` where none is useful or safe."""

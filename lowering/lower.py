@@ -32,6 +32,8 @@ class Survey:
     loops: dict[str, int | None] = field(default_factory=dict)
     # One for each `tl.assume` that is false for this launch.
     warnings: list[str] = field(default_factory=list)
+    # The offered knobs whose gain may be lost with longer tables of sequences or experts.
+    follow_tables: frozenset[str] = frozenset()
 
 
 class NotCached(Exception):
@@ -96,7 +98,9 @@ def survey(kernel: Specialization, target: Target, facts: LaunchFacts) -> Survey
     loops = {number: site.module.source_line(loop) for number, loop in numbered_loops(site.module).items()}
     false = [site.module.source_line(op) for op, holds in assumptions(site).items() if holds is False]
     advice = "is false for this launch, so knobs leave it out; correct it in the source"
-    return Survey(offers, refusals, find_effects(site), loops, [f"the tl.assume at line {n} {advice}" for n in false])
+    warnings = [f"the tl.assume at line {n} {advice}" for n in false]
+    following = frozenset(name for name, knob in all_knobs().items() if name in offers and knob.follows_tables(site))
+    return Survey(offers, refusals, find_effects(site), loops, warnings, following)
 
 
 def steer(knob: Knob, knobs: Mapping[str, KnobValue], site: Site, pipeline: Pipeline, hazard: str | None) -> None:

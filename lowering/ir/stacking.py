@@ -96,10 +96,8 @@ class _Stacker:
 
     def _by_row(self, scalars: Value, shape: Shape, build: TileBuilder) -> Value:
         """Each program's, in its rows. After a reshape, Triton 3.6 can mix up the layouts of what they come from."""
-        is_mask, places = (
-            type_of(scalars).element == "i1",
-            build.apply("arith.divui", build.range(merged(shape)[0]), shape[1]),
-        )
+        is_mask = type_of(scalars).element == "i1"
+        places = build.apply("arith.divui", build.range(merged(shape)[0]), shape[1])
         rows = build.gathered(build.converted(scalars, "i32", is_signed=False) if is_mask else scalars, places)
         rows = build.compare("ne", rows, 0) if is_mask else rows
         for axis in range(1, len(shape) - 1):

@@ -72,14 +72,13 @@ class _Rounds:
         self._settled: list[Settled] = []
         self._late_keys: list[Value] = []
         self._is_resumed = False
-        if isinstance(loop, ForOp):
-            self.keys = self._matmul_keys(loop)
-        elif (keys := self._keys_for(free_values(loop))) is None or any(
-            "!" in str(type_of(each)) for each in loop.results
-        ):
+        self.keys = self._matmul_keys(loop) if isinstance(loop, ForOp) else self._while_keys(loop)
+
+    def _while_keys(self, loop: Op) -> list[Value]:
+        keys = self._keys_for(free_values(loop))
+        if keys is None or any("!" in str(type_of(each)) for each in loop.results):
             raise KnobRefused("a `while` loop takes a tile that differs between programs, or gives a pointer")
-        else:
-            self.keys = keys
+        return keys
 
     def _matmul_keys(self, loop: ForOp) -> list[Value]:
         rights = [op.operands[1] for op in loop.find(*DOTS)]
@@ -184,18 +183,16 @@ class _Rounds:
         """Gives the loop this round's iterations. Returns the programs that run them, and the progress after them."""
         build, (pending, trips), step = self._build, progress, loop.step.owner.literal or 1
         wide, narrow = (build.with_bits(bits) for bits in (64, loop.bits))
-        can_share = build.compare(
-            "slt", wide.arith("addi", wide.arith("muli", trips, step), self._start), self._shared_stop
-        )
+        reached = wide.arith("addi", wide.arith("muli", trips, step), self._start)
+        can_share = build.compare("slt", reached, self._shared_stop)
         is_shared = build.compare("ne", self._picked(build.converted(can_share, "i32", is_signed=False)), 0)
         ends_alike = self._agreeing(joins, [*self._late_keys, self._stop])
         joins = build.select(is_shared, build.apply("arith.andi", joins, can_share), ends_alike)
         limit = build.select(is_shared, self._shared_stop, self._stop)
         stop = build.inverted(build.most(build.select(joins, build.inverted(limit), -(2**63))))
         # A multiple of the step, so that Triton still knows the alignment of the loop's addresses.
-        loop.lower = narrow.arith(
-            "addi", narrow.arith("muli", narrow.resized(self._picked(trips), 64), step), loop.lower
-        )
+        ahead = narrow.arith("muli", narrow.resized(self._picked(trips), 64), step)
+        loop.lower = narrow.arith("addi", ahead, loop.lower)
         loop.upper = narrow.resized(stop, 64)
         for position, value in enumerate(state, 3):
             loop.set_operand(position, value)

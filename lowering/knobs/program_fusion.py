@@ -68,6 +68,10 @@ class ProgramFusion(Knob):
             raise KnobRefused(f"each program's matmul already has {rows} rows")
         return [each for each in counts if each <= min(programs, LARGEST_OFFERED // size, self.accepted[-1])] or [2]
 
+    def follows_tables(self, site: Site) -> bool:
+        # On an H100, paged attention gained 2.3x on two long sequences, and took 2.4 times as long on 64 of one query.
+        return bool(site.module.find(*DOTS)) and any(op.name in DOTS for op in Divergence(site).unshared)
+
     def steer(self, value: KnobValue, site: Site, pipeline: Pipeline) -> None:
         groups = Groups(int(value), site.facts.grid and site.facts.grid[0])
         pipeline.plan = pipeline.plan._replace(groups=groups)
@@ -150,9 +154,8 @@ class _Fusion:
         elif op.name == MOST:
             build, least = self._at(op), -(2 ** (int(type_of(op.result).element[1:]) - 1))
             values = self._spread(build, op.operands[0])
-            op.replace_by(
-                build.maximum(build.select(live, values, least) if live else values, op.integer("tt.divisibility"))
-            )
+            values = build.select(live, values, least) if live else values
+            op.replace_by(build.maximum(values, op.integer("tt.divisibility")))
         elif op in self._divergence.own_ops:
             self._own(op, live)
 

@@ -286,3 +286,25 @@ for n in (8, 16):
     assert succeeds(tune(request(saved, only("specialize")), tmp_path / "out"))
     (given,) = [each.match.arguments for each in read_presets(tmp_path / "out")[0].entries if each.settings]
     assert (given["width"], given["pitch"], str(given["Pages"].shape[1])) == (128, ANY_INT, "any")
+
+
+@pytest.mark.parametrize(("knob", "value", "rows"), [("program_fusion", 4, "0..3"), ("loop_unroll", 2, "any")])
+def test_matmuls_are_fused_for_no_more_sequences_than_were_seen(tmp_path, monkeypatch, knob, value, rows):
+    program = """
+import torch, triton, triton.language as tl
+@triton.jit
+def attend(Q, K, Pages, Out, n, blocks):
+    tile, page = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16), tl.load(Pages + tl.program_id(0) // blocks * 8)
+    q, total = tl.load(Q + tl.program_id(0) * 256 + tile), tl.zeros((16, 16), tl.float32)
+    for k in range(n):
+        total = tl.dot(q, tl.load(K + (page + k) * 256 + tile), total)
+    tl.store(Out + tl.program_id(0) * 256 + tile, total)
+for count in (2, 3):
+    q, pages = torch.ones(count * 32, 256).half(), torch.zeros(count, 8, dtype=torch.int32)
+    attend[(len(q),)](q, torch.ones(64, 256).half(), pages, torch.ones(q.shape), 7, 32)
+"""
+    saved = capture_as_if_run(tmp_path, program)
+    script_device(monkeypatch, lambda _: 100.0, lambda each: 0.5 if each.get(knob) == value else 1)
+    assert succeeds(tune(request(saved, only(knob)), tmp_path / "out"))
+    (given,) = [each.match.arguments for each in read_presets(tmp_path / "out")[0].entries if each.settings]
+    assert [*map(str, given["Pages"].shape)] == [rows, "any"]

@@ -7,7 +7,7 @@ gain is to be expected.
 import contextlib
 import enum
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from lowtune.launch.signature import (
     sizes_of,
     with_sizes,
 )
+from lowtune.lowering.knob import AUTO
 from lowtune.lowering.targets import Target
 from lowtune.presets.schema import Match
 
@@ -63,8 +64,15 @@ class Slot(NamedTuple):
 
 
 class Domain:
-    def __init__(self, members: Sequence[Capture], target: Target, addressing: Mapping[str, set[str]]) -> None:
-        """`addressing` gives the tensors whose addresses each integer enters."""
+    def __init__(
+        self,
+        members: Sequence[Capture],
+        target: Target,
+        addressing: Mapping[str, set[str]],
+        follow_tables: Collection[str],
+    ) -> None:
+        """`addressing` gives the tensors whose addresses each integer enters. The last is the survey's."""
+        self._follow_tables = follow_tables
         self._members, self._outline, self._target = members, members[0].outline, target
         self._varied = {name for each in members for name in each.usage.varied}
         specs = {name: each for name, each in self._outline.signature.arguments.items() if isinstance(each, TensorSpec)}
@@ -114,7 +122,10 @@ class Domain:
         grid = (
             tuple(_reach(axis, down, UP) for axis in zip(*(grid for grid, _ in calls), strict=True)) or (ANY_SIZE,) * 3
         )
-        signature = replace(self._outline.signature, arguments=self._arguments(tier, down))
+        arguments = self._arguments(tier, down)
+        if any(settings.get(name, AUTO) != AUTO for name in self._follow_tables):
+            arguments |= {name: self._no_longer(name, arguments[name]) for name in self._tables}
+        signature = replace(self._outline.signature, arguments=arguments)
         heuristics = {
             name: self._derived(name, value, [each[name] for _, each in calls]) for name, value in derived.items()
         }
@@ -136,6 +147,15 @@ class Domain:
             whole, low=whole.low if low is None else low, high=whole.high if high is None else high
         )
         return replace(match, arguments=match.arguments | {slot.name: with_sizes(pattern, sizes)})
+
+    def _no_longer(self, name: str, table: Argument) -> Argument:
+        """With at most as many rows as were seen."""
+        sizes = [*sizes_of(table)]
+        return (
+            with_sizes(table, [Dimension(0, max(self._seen(name, 0))), *sizes[1:]])
+            if sizes[:1] == [ANY_SIZE]
+            else table
+        )
 
     def _seen(self, name: str, place: int) -> list[int]:
         return [Slot(name, place).of(each) for each in self._members]

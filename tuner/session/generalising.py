@@ -32,7 +32,7 @@ def general_entries(
     `lead` has been searched. `named` has the knobs that the user asked for, even if they slow the host.
     """
     task = TuningTask(lead, tuner.target, tuner.pool.compilers[0])
-    domain = Domain(family.members, tuner.target, task.survey.effects.addressing)
+    domain = Domain(family.members, tuner.target, task.survey.effects.addressing, task.survey.follow_tables)
     searches = {capture: result for capture, result in results.items() if result.history}
     # A search at a short launch has such a knob only if the user asked for it, now or when a verified entry was made.
     won_at = [(name, value, each.baseline_us or 0) for each in searches.values() for name, value in each.config.items()]
