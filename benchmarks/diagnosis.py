@@ -7,16 +7,14 @@ Both forms of a kernel are timed by Triton's do_bench, in alternation. With no G
 
 import argparse
 import functools
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import triton.testing
+from commands import command
 from slow_kernels import SLOW
 
 from lowtune.launch.call import Variant
@@ -24,11 +22,6 @@ from lowtune.launch.gpu import current_gpu
 from lowtune.lowering.targets import Target
 
 ROUNDS, ROUND_MS = 7, 30
-
-
-def command(*words: object) -> Any:
-    line = [sys.executable, "-P", "-m", "lowtune", str(words[0]), "--json", *map(str, words[1:])]
-    return json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def diagnosed(names: Sequence[str], with_counters: bool) -> dict[str, dict[str, Any]]:

@@ -12,7 +12,6 @@ import itertools
 import json
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import warnings
@@ -22,6 +21,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from commands import command
 from torch.profiler import ProfilerActivity, profile
 from workloads import PEERS, SUITES, WORKLOADS, named
 
@@ -33,11 +33,6 @@ ROUNDS, CALLS = 5, 3
 # One kernel with a fault of its own should not make the mean.
 CAP = 3
 Work = Callable[[], object]
-
-
-def command(*words: object) -> Any:
-    line = [sys.executable, "-P", "-m", "lowtune", str(words[0]), "--json", *map(str, words[1:])]
-    return json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def kernel_us(work: Work, presets: Path | None = None) -> Counter[str]:

@@ -128,8 +128,10 @@ class Divergence:
     def _differs(self, op: Op) -> bool:
         if op.name == "tt.atomic_rmw" or (op.name == "tt.get_program_id" and op.axis == 0):
             return True
-        if op.name in ("scf.while", MOST):
-            return op.name != MOST and (op in self.speculated or not self.values.isdisjoint(free_values(op)))
+        if op.name == MOST:
+            return False
+        if op.name == "scf.while":
+            return op in self.speculated or not self.values.isdisjoint(free_values(op))
         may_fail = op.name in (*ACCESSES, "tt.assert", "llvm.intr.assume", "tt.gather") or may_divide_by_zero(op)
         return (may_fail and op in self.speculated) or not self.values.isdisjoint(op.operands)
 

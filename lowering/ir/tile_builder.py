@@ -62,6 +62,10 @@ class TileBuilder(Builder):
         other = other if isinstance(other, Value) else self.number(kind, other)
         return self._value(f"arith.select $, $, $ : {f'{mask}, ' * bool(mask.shape)}{kind}", condition, chosen, other)
 
+    def or_least(self, condition: Value, value: Value) -> Value:
+        """Elsewhere the least signed integer, which no maximum picks."""
+        return self.select(condition, value, -(2 ** (int(type_of(value).element[1:]) - 1)))
+
     def converted(self, value: Value, element: str, is_signed: bool = True) -> Value:
         """Integers, in another width."""
         if (kind := type_of(value)).element == element:

@@ -189,7 +189,7 @@ class _Rounds:
         ends_alike = self._agreeing(joins, [*self._late_keys, self._stop])
         joins = build.select(is_shared, build.apply("arith.andi", joins, can_share), ends_alike)
         limit = build.select(is_shared, self._shared_stop, self._stop)
-        stop = build.inverted(build.most(build.select(joins, build.inverted(limit), -(2**63))))
+        stop = build.inverted(build.most(build.or_least(joins, build.inverted(limit))))
         # A multiple of the step, so that Triton still knows the alignment of the loop's addresses.
         ahead = narrow.arith("muli", narrow.resized(self._picked(trips), 64), step)
         loop.lower = narrow.arith("addi", ahead, loop.lower)
@@ -229,9 +229,8 @@ class _Rounds:
 
     def _picked(self, key: Value) -> Value:
         if key not in self._leaders:
-            least = -(2 ** (int(type_of(key).element[1:]) - 1))
             divisor = None if key.owner.regions else key.hint("tt.divisibility")
-            self._leaders[key] = self._build.most(self._build.select(self._is_leader, key, least), divisor)
+            self._leaders[key] = self._build.most(self._build.or_least(self._is_leader, key), divisor)
         return self._leaders[key]
 
     def _agreeing(self, among: Value, keys: Iterable[Value]) -> Value:

@@ -152,9 +152,9 @@ class _Fusion:
         elif isinstance(op, IfOp):
             (self._masked_branch if op.condition in self._fused else self._common_branch)(op, live)
         elif op.name == MOST:
-            build, least = self._at(op), -(2 ** (int(type_of(op.result).element[1:]) - 1))
+            build = self._at(op)
             values = self._spread(build, op.operands[0])
-            values = build.select(live, values, least) if live else values
+            values = build.or_least(live, values) if live else values
             op.replace_by(build.maximum(values, op.integer("tt.divisibility")))
         elif op in self._divergence.own_ops:
             self._own(op, live)

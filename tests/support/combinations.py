@@ -83,11 +83,15 @@ def compile_it(combination):
     return find_resources(compiled(launch, combination.arch, **combination.settings), TARGETS[combination.arch])
 
 
-def run_it(combination):
-    """The worst error of a few runs, as a share of what is allowed."""
+def _require_fit(combination):
     resources = compile_it(combination)
     if not resources.programs_per_unit:
         raise KnobRefused(f"it needs too much of {resources.limited_by}")
+
+
+def run_it(combination):
+    """The worst error of a few runs, as a share of what is allowed."""
+    _require_fit(combination)
     cases = [make_case(combination.case, "cuda", combination.shape) for _ in range(2)]
     for case in cases:
         call = resolved(case.launch, combination.settings)
@@ -97,9 +101,7 @@ def run_it(combination):
 
 def run_at_another_size(combination):
     """As `run_it`, with other data and sizes than the binary was made for."""
-    resources = compile_it(combination)
-    if not resources.programs_per_unit:
-        raise KnobRefused(f"it needs too much of {resources.limited_by}")
+    _require_fit(combination)
     first = make_case(combination.case, "cuda", combination.shape)
     later = make_case(combination.case, "cuda", OTHER_SHAPE[combination.shape], seed=1)
     variant = Variant(resolved(first.launch, combination.settings), TARGETS[combination.arch])

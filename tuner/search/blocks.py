@@ -70,10 +70,8 @@ def tile_seeds(task: TuningTask, dimensions: Mapping[str, Sequence[Plain]]) -> l
     tiles = proved_tiles(task) if len(task.author_configs) < 2 else {}
     others = {name: [each for each in values if each != task.current[name]] for name, values in tiles.items()}
     # With several tiles, the far values would use up the budget.
-    nearest = (
-        (name, value) for name, values in others.items() for value in values[: 2 if tiles.keys() - {name} else None]
-    )
-    return [{name: value} for name, value in nearest if value in dimensions.get(name, ())]
+    count = 2 if len(tiles) > 1 else None
+    return [{name: each} for name in others for each in others[name][:count] if each in dimensions.get(name, ())]
 
 
 def paired_seeds(task: TuningTask, dimensions: Mapping[str, Sequence[Plain]]) -> list[dict[str, Plain]]:

@@ -14,8 +14,8 @@ from lowtune.launch.settings import Plain, Settings
 from lowtune.lowering.knob import AUTO
 from lowtune.lowering.knobs.registry import find_knob
 from lowtune.search.blocks import as_integer
-from lowtune.search.recombining import Point, Recombiner
-from lowtune.search.space import Repairer, Space
+from lowtune.search.recombining import Recombiner
+from lowtune.search.space import Point, Repairer, Space
 
 # Trial times repeat to about this share, so a smaller gain does not move the search.
 NOISE = 0.01

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 
 from lowtune.launch.settings import Plain
+from lowtune.search.space import Point
 
-Point = dict[str, Plain]
 # What differs between two points: each name, with its old value and its new one.
 Step = tuple[tuple[str, Plain, Plain], ...]
 # A step gains if it leaves at most this share of the cost. So many are added to the best point at once.

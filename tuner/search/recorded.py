@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 
 from lowtune.config import SearchConfig
 from lowtune.profiles.recording import Recording, Row
@@ -20,8 +19,16 @@ def replayed_trials(recording: Recording, config: SearchConfig) -> Iterator[Tria
     A candidate that the recording lacks costs a trial, and counts as no better than the best so far.
     """
     shipped = {name: values[0] for name, values in recording.dimensions.items()}
-    space = Space(recording.dimensions, {}, {}, shipped, recording.seeds)
-    study, best = Study(replace(space, joint_moves=recording.joint_moves, proved=recording.proved), config), 1.0
+    space = Space(
+        recording.dimensions,
+        {},
+        {},
+        shipped,
+        recording.seeds,
+        joint_moves=recording.joint_moves,
+        proved=recording.proved,
+    )
+    study, best = Study(space, config), 1.0
     rows = {tuple(row.values): row for row in recording.rows}
     seen, number, started = {rows[tuple(shipped.values())].identity}, 0, time.monotonic()
     yield Trial(number=0, seconds=0, changes={}, status="ok", cost=1.0)
