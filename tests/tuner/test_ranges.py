@@ -288,9 +288,7 @@ for n in (8, 16):
     assert (given["width"], given["pitch"], str(given["Pages"].shape[1])) == (128, ANY_INT, "any")
 
 
-@pytest.mark.parametrize(("knob", "value", "rows"), [("program_fusion", 4, "0..3"), ("loop_unroll", 2, "any")])
-def test_matmuls_are_fused_for_no_more_sequences_than_were_seen(tmp_path, monkeypatch, knob, value, rows):
-    program = """
+PAGED = """
 import torch, triton, triton.language as tl
 @triton.jit
 def attend(Q, K, Pages, Out, n, blocks):
@@ -299,12 +297,27 @@ def attend(Q, K, Pages, Out, n, blocks):
     for k in range(n):
         total = tl.dot(q, tl.load(K + (page + k) * 256 + tile), total)
     tl.store(Out + tl.program_id(0) * 256 + tile, total)
-for count in (2, 3):
+def launch(count):
     q, pages = torch.ones(count * 32, 256).half(), torch.zeros(count, 8, dtype=torch.int32)
-    attend[(len(q),)](q, torch.ones(64, 256).half(), pages, torch.ones(q.shape), 7, 32)
+    return attend[(len(q),)](q, torch.ones(64, 256).half(), pages, torch.ones(q.shape), 7, 32)
+if __name__ == "__main__":
+    launch(2), launch(3)
 """
-    saved = capture_as_if_run(tmp_path, program)
-    script_device(monkeypatch, lambda _: 100.0, lambda each: 0.5 if each.get(knob) == value else 1)
-    assert succeeds(tune(request(saved, only(knob)), tmp_path / "out"))
-    (given,) = [each.match.arguments for each in read_presets(tmp_path / "out")[0].entries if each.settings]
-    assert [*map(str, given["Pages"].shape)] == [rows, "any"]
+
+
+@pytest.mark.parametrize(("unfused", "warps"), [(0.8, 2), (1.2, 4)])
+def test_with_more_sequences_than_were_fused_the_best_unfused_settings_run(
+    tmp_path, monkeypatch, driver, unfused, warps
+):
+    def share(settings):
+        if settings.get("program_fusion", "auto") != "auto":
+            return {4: 0.5, 2: 0.55}.get(settings["program_fusion"], 0.6) + 0.01 * (settings.get("num_warps", 4) != 4)
+        return unfused if settings.get("num_warps") == 2 else 1
+
+    saved = capture_as_if_run(tmp_path, PAGED)
+    script_device(monkeypatch, lambda _: 100.0, share)
+    assert succeeds(tune(request(saved, only("program_fusion", "num_warps"), ["num_warps=4,2,8"]), tmp_path / "out"))
+    launch = runpy.run_path(str(tmp_path / "main.py"))["launch"]
+    with apply(tmp_path / "out", strict=True):
+        ran = [(launch(count).metadata.num_warps, driver.launches[-1].grid[0]) for count in (1, 3, 4, 20)]
+    assert ran == [(4, 8), (4, 24), (warps, 128), (warps, 640)]

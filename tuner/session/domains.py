@@ -111,6 +111,10 @@ class Domain:
         every = [*lengths, *(Slot(name, 0) for name in self._outline.integers)]
         return [slot for slot in every if len({*self._seen(*slot)}) > 1]
 
+    def limits_tables(self, settings: Settings) -> bool:
+        """Whether their entry serves only tables that are no longer than those seen."""
+        return bool(self._tables) and any(settings.get(name, AUTO) != AUTO for name in self._follow_tables)
+
     def match(self, tier: Tier, settings: Settings, derived: Settings, down: float = DOWN) -> Match:
         """`derived` has the heuristics' values at one of its launches."""
         calls = []
@@ -123,7 +127,7 @@ class Domain:
             tuple(_reach(axis, down, UP) for axis in zip(*(grid for grid, _ in calls), strict=True)) or (ANY_SIZE,) * 3
         )
         arguments = self._arguments(tier, down)
-        if any(settings.get(name, AUTO) != AUTO for name in self._follow_tables):
+        if self.limits_tables(settings):
             arguments |= {name: self._no_longer(name, arguments[name]) for name in self._tables}
         signature = replace(self._outline.signature, arguments=arguments)
         heuristics = {

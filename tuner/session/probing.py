@@ -63,7 +63,7 @@ def options_for(
     """`task` is the lead's, `results` are the family's searches, and `stored` the folder's earlier winners."""
     winners = [each.config for each in results if each.verdict == "gain"] + [*map(task.settings, stored)]
     others = [settings for each in results if each.verdict == "gain" for settings in _runners_up(each, task)]
-    winners += [settings for each in results if each.verdict == "gain" for settings in _best_unproved(each, task)]
+    winners += [settings for each in results if each.verdict == "gain" for settings in _fallbacks(each, task, domain)]
     # Never retry a failed config: a data race can pass by luck.
     failed = [t.changes for each in results for t in each.history if t.status in ("wrong", "run_error", "run_timeout")]
     tiers = domain.tiers if any(_knobs(each, task) for each in winners) else [Tier.NOTHING]
@@ -161,10 +161,13 @@ def _runners_up(result: LaunchResult, task: TuningTask) -> Iterator[Settings]:
         yield _settings_of(trial, result, task)
 
 
-def _best_unproved(result: LaunchResult, task: TuningTask) -> Iterator[dict[str, Plain]]:
-    """What would have won with no proved tile, for the launches at which the winner's proof does not hold."""
-    faster = (_settings_of(trial, result, task) for trial in ranked(result.history) if (trial.cost or 1) < 1)
-    return itertools.islice(filter(task.is_authors, faster), bool(result.proved))
+def _fallbacks(result: LaunchResult, task: TuningTask, domain: Domain) -> Iterator[dict[str, Plain]]:
+    """What would have won at the launches that the winner cannot serve: its proof fails, or a table is too long."""
+    faster = [_settings_of(trial, result, task) for trial in ranked(result.history) if (trial.cost or 1) < 1]
+    fields = [[*filter(task.is_authors, faster)]] if result.proved else []
+    if domain.limits_tables(result.config):
+        fields += [[*itertools.filterfalse(domain.limits_tables, field)] for field in (faster, *fields)]
+    return (field[0] for field in fields if field)
 
 
 def _settings_of(trial: Trial, result: LaunchResult, task: TuningTask) -> dict[str, Plain]:

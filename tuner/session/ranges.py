@@ -36,12 +36,9 @@ class Ranges:
         # What is wrong at one size is not to be trusted at the others.
         wrong = {option.settings for probe in probes for option in probe.wrong}
         options = [*{option: None for probe in probes for option in probe.timings if option.settings not in wrong}]
-        self._segments = self._layered(options)
         self._proved = {option for probe in probes for option, entry in probe.entries.items() if entry.proved}
-        if any(each.option in self._proved for each in self._segments):
-            # For the launches at which the proof does not hold.
-            beneath = self._layered([each for each in options if each not in self._proved])
-            self._segments = [each for each in beneath if each not in self._segments] + self._segments
+        self._limited = {each for each in options if domain.limits_tables(dict(each.settings))}
+        self._segments = self._with_fallbacks(options)
 
     def chosen(self, probe: Probe) -> Option | None:
         """What will run at that launch."""
@@ -73,6 +70,16 @@ class Ranges:
         shortest = min(probe.baseline_us for probe in self._groups[0])
         least = max(shortest_us(dict(option.settings)), PROVED_US * (option in self._proved))
         return max(1, min(down, shortest / least)) if least else down
+
+    def _with_fallbacks(self, options: list[Option]) -> list[Segment]:
+        """Beneath the best lie those for the launches at which a proof fails, or a table is too long."""
+        best = self._layered(options)
+        beneath: list[Segment] = []
+        for narrow in (self._proved, self._limited):
+            if any(each.option in narrow for each in best):
+                found = self._with_fallbacks([each for each in options if each not in narrow])
+                beneath += [each for each in found if each not in beneath + best]
+        return beneath + best
 
     def _layered(self, options: list[Option]) -> list[Segment]:
         segments: list[Segment] = []
