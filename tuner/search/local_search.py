@@ -66,9 +66,8 @@ class LocalSearch:
         self._ties = Counter[str]()
         self._proposed: set[Key] = set()
         self._costs: dict[Key, float] = {}
-        self._origins: dict[Key, tuple[Move, Key]] = {}
-        # The best point when each was proposed.
-        self._bases: dict[Key, Point] = {}
+        # The best point when each was proposed, and the one move that led on from it.
+        self._origins: dict[Key, Idea] = {}
         self._recombiner = Recombiner(space.start)
         self._minor = {name for name in space.dimensions if (own := find_knob(name)) and own.is_minor} - space.named
         # Each move's cost as a share of its starting point's. Untried ones rank by their place in the list.
@@ -115,9 +114,8 @@ class LocalSearch:
 
     def _note(self, point: Point, move: Move | None) -> None:
         self._proposed.add(self._key(point))
-        self._bases[self._key(point)] = self._best
+        self._origins[self._key(point)] = self._best, move
         if move is not None:
-            self._origins[self._key(point)] = move, self._key(self._best)
             self._untried.discard(move)
             self._under_way.add(move)
 
@@ -132,24 +130,12 @@ class LocalSearch:
                 self._leaders = sorted([*self._leaders, (cost, dict(point))], key=lambda pair: pair[0])[:LEADERS]
         if not is_repeat:
             self._recombiner.note_rival(dict(point), cost, self._best)
-        if base := self._bases.pop(key, None):
-            self._recombiner.learn(base, dict(point), cost / self._costs.get(self._key(base), 1.0))
         if key in self._origins:
-            move, origin = self._origins[key]
-            effect = cost / self._costs.get(origin, 1.0)
-            # Moves with no clear effect tie, and then go in the order of the knobs.
-            self._effects[move] = 1.0 if abs(effect - 1) <= NOISE else effect
-            self._under_way.discard(move)
-            if move[0] not in self._space.named:
-                self._postpone_siblings(move, dict(zip(self._space.dimensions, origin, strict=True))[move[0]])
-            for narrower in self._narrower.pop(move, []):
-                self._effects[narrower] = _inherited(self._effects[move])
-            if move[0] in self._minor and self._effects[move] == 1:
-                self._effects[move] = 1 + NOISE / 3
-            self._redundant.discard(move)
-            if is_repeat:
-                self._redundant.add(move)
-                self._effects[move] = max(self._effects[move], UNPROMISING)
+            base, move = self._origins.pop(key)
+            effect = cost / self._costs.get(self._key(base), 1.0)
+            self._recombiner.learn(base, dict(point), effect)
+            if move is not None:
+                self._rank(move, base, effect, is_repeat)
         if cost < self._best_cost * (1 - NOISE):
             if cost < self._best_cost * LEAP:
                 self._forgive()
@@ -158,6 +144,21 @@ class LocalSearch:
             if any(point[name] != self._best[name] for name in self._blocks):
                 self._stepped_from = self._best
             self._best, self._best_cost, self._spent = dict(point), cost, set()
+
+    def _rank(self, move: Move, base: Point, effect: float, is_repeat: bool) -> None:
+        # Moves with no clear effect tie, and then go in the order of the knobs.
+        self._effects[move] = 1.0 if abs(effect - 1) <= NOISE else effect
+        self._under_way.discard(move)
+        if move[0] not in self._space.named:
+            self._postpone_siblings(move, base[move[0]])
+        for narrower in self._narrower.pop(move, []):
+            self._effects[narrower] = _inherited(self._effects[move])
+        if move[0] in self._minor and self._effects[move] == 1:
+            self._effects[move] = 1 + NOISE / 3
+        self._redundant.discard(move)
+        if is_repeat:
+            self._redundant.add(move)
+            self._effects[move] = max(self._effects[move], UNPROMISING)
 
     def _is_like_start(self, point: Settings, cost: float) -> bool:
         """Whether its one change, such as a group's size, does little. It would repeat the start's joint moves."""

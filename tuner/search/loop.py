@@ -29,6 +29,10 @@ MAX_REPEATS_IN_A_ROW = 40
 COMPILER_LIFETIME_CALLS = 100
 # Later proposals depend on the first times.
 FIRST_PROPOSALS_EACH = 3
+# It gets the trials so far, and an estimate of the seconds left.
+Report = Callable[[list[Trial], float], None]
+# What to do with the answers of compile workers that were busy before the search began.
+Awaited = dict[Worker, Callable[[object], None]]
 
 
 @dataclass
@@ -61,8 +65,6 @@ class Search:
         is_finished: Callable[[list[Trial]], bool] | None = None,
     ) -> None:
         self._is_finished = is_finished
-        # What to do with the answers of compile workers that were busy before the search began.
-        self.awaited: dict[Worker, Callable[[object], None]] = {}
         self._task, self._study, self._config = task, study, config
         self._baseline, self._devices = baseline, devices
         self._started = time.monotonic()
@@ -89,20 +91,19 @@ class Search:
             study.recall(record.point, record.trial.cost)
         self._started = time.monotonic() - self.history[-1].seconds
 
-    def run(self, compilers: list[Worker], report: Callable[[list[Trial], float], None]) -> None:
-        """`report` gets the trials so far and an estimate of the seconds left."""
+    def run(self, compilers: list[Worker], report: Report, awaited: Awaited) -> None:
         # Compilations still under way are left to finish, since a killed worker takes seconds to replace.
-        self._search(compilers, report)
+        self._search(compilers, report, dict(awaited))
         for worker in [*self._running]:
             self._measured(worker)
 
-    def _search(self, compilers: list[Worker], report: Callable[[list[Trial], float], None]) -> None:
+    def _search(self, compilers: list[Worker], report: Report, awaited: Awaited) -> None:
         while (left := self._config.time - (time.monotonic() - self._started)) > 0:
             if self._is_finished and self._is_finished(self.history):
                 break
             self._feed_devices()
             self._feed_compilers(compilers)
-            if not (self._under_way or self.awaited):
+            if not (self._under_way or awaited):
                 break
             pace = (self._config.time - left) / len(self.history)
             needed = pace * (self._config.trials - len(self.history)) if self.history[1:] else left
@@ -114,8 +115,8 @@ class Search:
                     worker.retire_after(COMPILER_LIFETIME_CALLS + 3 * compilers.index(worker))
                 elif worker in self._running:
                     self._measured(worker)
-                elif worker in self.awaited:
-                    self.awaited.pop(worker)(worker.result())
+                elif worker in awaited:
+                    awaited.pop(worker)(worker.result())
                 elif worker in compilers:
                     worker.drop()
                 elif self._devices:

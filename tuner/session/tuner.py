@@ -20,7 +20,7 @@ from lowtune.profiles.rejections import rejections
 from lowtune.profiles.runs import LaunchResult, Trial
 from lowtune.search.budget import EarlyStop, weighed, within_host_pace
 from lowtune.search.checkpoint import Checkpoint
-from lowtune.search.loop import Search, compile_first_proposals
+from lowtune.search.loop import Awaited, Search, compile_first_proposals
 from lowtune.search.space import Space
 from lowtune.search.study import Study
 from lowtune.session.diagnosing import choices_of, diagnosis, glossary, guiding
@@ -84,10 +84,9 @@ class Tuner:
         devices = DeviceGroup(device, self.pool.devices) if device else None
         search = Search(task, study := Study(space, config), config, task.baseline, devices, checkpoint, stop)
         # A generated kernel's search is short, and starts with its blocks in any case.
-        if device and not is_brief:
-            search.awaited[task.compiler] = guiding(task, space, study, result.roofline)
+        awaited = {task.compiler: guiding(task, space, study, result.roofline)} if device and not is_brief else {}
         started -= search.history[-1].seconds
-        result.history = self._searched(search, progress)
+        result.history = self._searched(search, progress, awaited)
         if devices:
             device = devices.judge()
             result.notices += dict.fromkeys(devices.notices)
@@ -120,12 +119,12 @@ class Tuner:
         if is_measured:
             self.pool.cache.spare(task.baseline.folder)
 
-    def _searched(self, search: Search, progress: Progress) -> list[Trial]:
+    def _searched(self, search: Search, progress: Progress, awaited: Awaited) -> list[Trial]:
         def report(history: list[Trial], seconds_left: float) -> None:
             self.pool.cache.trim(self.config.compile_timeout, keep=search.leading_binaries)
             progress(len(history), min((trial.cost for trial in history if trial.cost), default=1), seconds_left)
 
-        search.run(self.pool.compilers, report)
+        search.run(self.pool.compilers, report, awaited)
         return search.history
 
     def _add_diagnostics(
