@@ -83,8 +83,11 @@ def block_fp8(tokens: int) -> None:
 
 def mamba() -> None:
     """The five kernels of a Mamba-2 prefill, on two sequences."""
+    from vllm.model_executor.layers.mamba.ops import triton_helpers
     from vllm.model_executor.layers.mamba.ops.ssd_combined import mamba_chunk_scan_combined_varlen
 
+    # vLLM keeps each autotuner's first pick. The baseline's would shut out a preset with another tile.
+    triton_helpers._autotuned_configs.clear()
     length, chunk, heads = 2048, 128, 64
     x, chunks = normal(2 * length, heads, 64), counting(2 * length // chunk)
     mamba_chunk_scan_combined_varlen(

@@ -55,6 +55,18 @@ def peer_us(work: Work, own: Counter[str]) -> float:
     return sum(time_us for kernel, time_us in kernel_us(work).items() if kernel not in own)
 
 
+def why_not_served(work: Work, kernel: str, presets: Path) -> str | None:
+    """A launch that runs as shipped would pass for one that gains nothing."""
+    try:
+        with contextlib.ExitStack() as applied:
+            for path in presets.glob(f"{kernel}-*.yaml"):
+                applied.enter_context(lowtune.apply(path, strict=True))
+            work()
+    except lowtune.PresetError as error:
+        return str(error)
+    return None
+
+
 def copy(count: int) -> None:
     # Unlike `copy_`, this is a kernel, and it moves the same bytes.
     torch.randn(count, device="cuda").neg()
@@ -119,6 +131,8 @@ def rows(name: str, queue: list[Tuned]) -> Iterator[list[float]]:
         changes = " ".join(f"{key}={value}" for key, value in result["changes"].items())
         by = f"`{changes}`" if changes else result["verdict"]
         print(f"{name} `{kernel}`", *cells, f"{result['seconds']:.0f} s", by, sep=" | ", flush=True)
+        if changes and (reason := why_not_served(WORKLOADS[name], kernel, own[0])):
+            print(f"  {reason}")
         for cause in result["diagnosis"][:2] if least / best < NEAR_LIMIT else ():
             print(f"  {cause['cause']}: {cause['evidence']}")
         yield [min(CAP, each / best) for each in rivals]
