@@ -5,34 +5,13 @@ import hashlib
 import re
 import subprocess
 import tempfile
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from lowtune.lowering.machine_code import MachineCode
 from lowtune.lowering.targets import MAX_THREADS, Target
 from lowtune.lowering.triton_compat.environment import disassemblers
 
-# A kind of instruction, and how it starts in SASS or AMDGCN. The first match counts.
-_KINDS = {
-    "matrix": r"[HIQB]G?MMA|DMMA|UTC\w*MMA|v_mfma|v_smfmac",
-    "async_copy": r"LDGSTS|UTMA|UBLKCP|(buffer|global)_load.*\blds\b|global_load_lds",
-    "global": r"LDG\b|STG\b|ATOMG|RED|LD\b|ST\b|(global|buffer|flat)_(load|store|atomic)",
-    "spill": r"LDL\b|STL\b|scratch_",
-    "shuffle": r"SHFL|ds_bpermute|ds_swizzle|v_permlane",
-    "shared": r"LDS|STS|ATOMS|ds_",
-    "barrier": r"BAR\b|s_barrier",
-    "fence": r"MEMBAR|buffer_wbl2|buffer_inv",
-    "special": r"MUFU|v_(exp|log|rcp|rsq|sqrt|sin|cos)_",
-    "conversion": r"[FI]2[FI]|FRND|v_cvt_",
-    "float": r"[FDH](ADD|MUL|FMA|MNMX|SET|SEL|CHK)|v_\w+_b?f(16|32|64)",
-    "integer": r"IMAD(?!\.MOV)|V?I(ADD|ABS|MNMX|SETP)|LEA|LOP|SHF|SEL|PRMT|SGXT|v_(?!mov|accvgpr|read|write|nop)",
-    # Moves, branches, waits, and what a warp does once for all its lanes.
-    "other": r"",
-}
-# Both give (label, instruction); in AMDGCN a line has one or the other.
-_SASS = re.compile(r"^\s+/\*0*([0-9a-f]+)\*/\s+(?!NOP)(\S.*?)\s*;", re.MULTILINE)
-_AMDGCN = re.compile(r"^(?:(\.LBB\w+):|\s+((?:[sv]|ds|global|buffer|flat|scratch)_[^;\n]*))", re.MULTILINE)
 # The words of a cubin's code and constants. Bank 0 is only room for the arguments.
 _SECTION = re.compile(r"^\.(?:text|nv\.constant[1-9])\S*\n(?:.+\n)+", re.MULTILINE)
 # The kernel descriptor: what the hardware is told to set aside for a wave, and its modes.
@@ -47,7 +26,6 @@ _LAUNCH_FIELDS = (
     "global_scratch_size",
     "tensordesc_meta",
 )
-_BRANCH = re.compile(r"(?:\bBRA\b.* 0x|s_c?branch\w* )([\w.]+)")
 # Programs that an SM can hold, and the shared memory that the driver keeps for each.
 _MAX_PROGRAMS, _RESERVED_SHARED = 32, 1024
 _SCALARS_PER_SIMD = 800
@@ -74,17 +52,23 @@ def assembly(compiled: Any, target: Target) -> str:
     return str(compiled.asm["ptx" if target.vendor == "nvidia" else "amdgcn"])
 
 
+def listing_of(compiled: Any, target: Target, with_instructions: bool = True) -> str:
+    """A cubin's needs and SASS, or AMDGCN."""
+    if target.vendor == "nvidia":
+        return _dump(compiled.kernel, "-res-usage", "-elf", *["-sass"] * with_instructions)
+    return assembly(compiled, target)
+
+
 def find_resources(compiled: Any, target: Target, with_instructions: bool = True) -> Resources:
     warps, shared = compiled.metadata.num_warps, compiled.metadata.shared
+    listing = listing_of(compiled, target, with_instructions)
+    code = MachineCode(listing, target.vendor)
     if target.vendor == "nvidia":
-        listing = _dump(compiled.kernel, "-res-usage", "-elf", *["-sass"] * with_instructions)
-        code, content = _SASS.findall(listing), _SECTION.findall(listing)
+        content = _SECTION.findall(listing)
         registers, spilled = _number(r"\bREG:", listing), _number(r"\bSTACK:", listing)
         shared_taken, reserved = shared + _RESERVED_SHARED, {}
     else:
-        listing = assembly(compiled, target)
-        code = _AMDGCN.findall(listing)
-        content = code + _DESCRIPTOR.findall(listing)
+        content = code.lines + _DESCRIPTOR.findall(listing)
         registers, spilled = _number(r"\.vgpr_count:", listing), _number(r"\.private_segment_fixed_size:", listing)
         shared_taken, reserved = max(1, shared), _reserved_limits(listing, warps, target)
     limits = {
@@ -103,8 +87,8 @@ def find_resources(compiled: Any, target: Target, with_instructions: bool = True
         programs_per_unit=limits[limit],
         occupancy=limits[limit] * warps / target.warps_per_unit,
         limited_by=limit,
-        instructions=_count_kinds(line for _, line in code),
-        looped=_count_kinds(code[position][1] for position in _positions_in_loops(code)),
+        instructions=code.kinds(),
+        looped=code.kinds(code.looped),
     )
 
 
@@ -126,29 +110,6 @@ def _launching(metadata: Any) -> list[object]:
     """A plan with nothing in it counts as none."""
     plan = getattr(metadata, "lowtune_plan", ())
     return [*(getattr(metadata, name, None) for name in _LAUNCH_FIELDS), plan if any(plan) else None]
-
-
-def _count_kinds(lines: Iterable[str]) -> dict[str, int]:
-    bare = (re.sub(r"^@\S+\s+", "", line) for line in lines if line)
-    counts = Counter(next(kind for kind, start in _KINDS.items() if re.match(start, line)) for line in bare)
-    return {kind: counts[kind] for kind in _KINDS}
-
-
-def _positions_in_loops(code: list[tuple[str, str]]) -> set[int]:
-    """What lies between a backward branch and its target, in the body of the kernel."""
-    labels: dict[str, int] = {}
-    inside: set[int] = set()
-    # Slow paths follow the last end.
-    end = max((position for position, (_, line) in enumerate(code) if line == "EXIT"), default=len(code))
-    for position, (label, line) in enumerate(code[:end]):
-        labels[label] = position
-        branch = _BRANCH.search(line)
-        if branch and branch[1] in labels:
-            inside.update(range(labels[branch[1]], position + 1))
-        if line == "EXIT" or line.startswith("s_endpgm"):
-            # A branch back past one of the kernel's ends is no loop.
-            labels.clear()
-    return inside
 
 
 def _number(label: str, listing: str) -> int:

@@ -1,6 +1,7 @@
 """What one launch of a binary does in all: its findings and instructions, each with how often it is run."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,13 +15,16 @@ from lowtune.lowering.explain.explanation import Explanation
 from lowtune.lowering.explain.findings import Conversion, GlobalAccess, Place, SharedTransfer, place_of
 from lowtune.lowering.ir.ops import Op
 from lowtune.lowering.ir.types import bit_width, pointee
-from lowtune.lowering.resources import Resources
+from lowtune.lowering.machine_code import MachineCode
+from lowtune.lowering.resources import Resources, listing_of
 from lowtune.lowering.site import Site
 from lowtune.lowering.targets import Target
 
 _SPECIAL = ("math.", "tt.extern_elementwise", "tt.precise_", "arith.divf", "arith.remf")
 _PLAIN = ("math.abs", "math.fma", "math.floor", "math.ceil")
 _APPROXIMATE = ("math.exp", "math.rsqrt", "math.sqrt")
+_LOOPS = ("scf.for", "scf.while")
+_WARPS_OF_A_GROUP = re.compile(r'"ttg.num-warps" = (\d+)')
 # The operations that a diagnosis may point at.
 _ROLES: dict[str, Callable[[Op], bool]] = {
     "division": lambda op: op.name in DIVISIONS,
@@ -93,7 +97,7 @@ def activity_of(compiled: Any, site: Site, explanation: Explanation, contents: C
         source=explanation.source,
         programs=programs,
         resources=explanation.resources,
-        executed=_executed(explanation.resources, traffic, programs, _mean_iterations(counts) / programs, site.target),
+        executed=_executed(compiled, site.target, counts, traffic, programs),
         traffic=traffic,
         transfers=[(each, runs.get(each.source, programs)) for each in explanation.transfers],
         conversions=[(each, runs.get(each.source, programs)) for each in explanation.conversions],
@@ -147,25 +151,47 @@ def _element_bytes(op: Op) -> float:
     return bit_width(pointee(op.types) or next((tile.element for tile in reversed(op.tiles)), "i64")) / 8
 
 
-def _mean_iterations(counts: dict[Op, Executions]) -> float:
-    """Of all programs together. The binary's loops are not told apart, so each counts by the size of its body."""
-    looped = [(each.count, math.prod(op.shape)) for op, each in counts.items() if each.is_in_loop]
-    return sum(count * size for count, size in looped) / (sum(size for _, size in looped) or 1)
-
-
 def _executed(
-    resources: Resources, traffic: list[Traffic], programs: int, iterations: float, target: Target
+    compiled: Any, target: Target, counts: dict[Op, Executions], traffic: list[Traffic], programs: int
 ) -> dict[str, float]:
+    """The binary's loops are told apart only as inner and outer ones."""
+    code = MachineCode(listing_of(compiled, target), target.vendor)
+    looped = {op: each.count / programs for op, each in counts.items() if each.is_in_loop}
+    outer = {op: count for op, count in looped.items() if _is_in_outer_loop(op)}
+    innermost = (code.innermost if outer else None) or code.looped
+    if rest := code.looped - innermost:
+        looped = {op: count for op, count in looped.items() if op not in outer}
+    inner, warps = code.kinds(innermost), compiled.metadata.num_warps
+    passes = _passes(inner, traffic, _mean(looped), programs, warps * target.warp_size)
+    found = {kind: count + inner[kind] * (passes - 1) for kind, count in code.kinds().items()}
+    for kind, count in code.kinds(rest).items():
+        found[kind] += count * (max(1, _mean(outer)) - 1)
+    # With warp specialisation, each group of warps runs only its own part of the code.
+    groups = warps / int(_WARPS_OF_A_GROUP.findall(compiled.asm["ttgir"])[0])
+    return {kind: count / groups for kind, count in found.items()}
+
+
+def _is_in_outer_loop(op: Op) -> bool:
+    """Whether the loop nearest round it holds another."""
+    if (parent := op.parent) is None:
+        return False
+    return bool(parent.find(*_LOOPS)) if parent.name in _LOOPS else _is_in_outer_loop(parent)
+
+
+def _mean(runs: dict[Op, float]) -> float:
+    """Each loop counts by the size of its body."""
+    return sum(count * math.prod(op.shape) for op, count in runs.items()) / (
+        sum(math.prod(op.shape) for op in runs) or 1
+    )
+
+
+def _passes(body: dict[str, int], traffic: list[Traffic], iterations: float, programs: int, threads: int) -> float:
     """LLVM and the assembler unroll loops unasked. The loads that a pass of the binary's loop holds tell how far."""
-    looped, threads = [each for each in traffic if each.is_in_loop], programs * resources.num_warps * target.warp_size
-    in_a_pass = resources.looped["global"] + resources.looped["async_copy"]
-    passes = max(1, iterations)
-    if looped and in_a_pass and all(each.access.width_bits for each in looped):
-        needed = sum(
-            max(each.count / programs, 8 * each.bytes / (each.access.width_bits or 1) / threads) for each in looped
-        )
-        passes = max(1, min(iterations, needed / in_a_pass))
-    return {kind: count + resources.looped[kind] * (passes - 1) for kind, count in resources.instructions.items()}
+    looped, in_a_pass = [each for each in traffic if each.is_in_loop], body["global"] + body["async_copy"]
+    if not (looped and in_a_pass and all(each.access.width_bits for each in looped)):
+        return max(1, iterations)
+    needed = sum(max(each.count, 8 * each.bytes / (each.access.width_bits or 1) / threads) for each in looped)
+    return max(1, min(iterations, needed / programs / in_a_pass))
 
 
 def _elements_by_role(counts: dict[Op, Executions], place: dict[Op, Place | None]) -> dict[str, Counter[Place]]:

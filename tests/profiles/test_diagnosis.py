@@ -320,3 +320,23 @@ def test_an_assumed_count_that_the_measured_time_rules_out_is_not_blamed():
         [each for each in diagnose(one, Choices()) if "not counted" in each.evidence] for one in (case, at(0.9, case))
     ]
     assert assumed[0] and not assumed[1]
+
+
+@pytest.mark.parametrize(
+    ("arch", "settings"),
+    [
+        ("sm90", {"persistent": 1}),
+        ("sm90", {"persistent": 1, "tma": "on"}),
+        ("sm90", {"persistent": 1, "tma": "on", "warp_specialize": "on"}),
+        ("gfx942", {"persistent": 1}),
+    ],
+    ids=str,
+)
+def test_a_loop_over_tiles_or_groups_of_warps_run_no_more_multiplications_or_casts(arch, settings):
+    def totals(**settings):
+        case = case_of(launch, arch, num_warps=4, **settings)
+        return [case.warps * case.activity.executed[kind] for kind in ("matrix", "conversion")]
+
+    left, right, out = (torch.empty(shape, dtype=torch.float16) for shape in ((8192, 2048), (2048, 4096), (8192, 4096)))
+    launch = launch_of(SLOW["last_wave"].kernel, (64, 32), left, right, out, 4096, 2048, 128, 128, 64)
+    assert totals(**settings) == pytest.approx(totals(), rel=0.15)
