@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from lowtune.launch.settings import naming_hint, show
+from lowtune.launch.settings import is_named_as_tile, naming_hint, show
 from lowtune.launch.signature import first_shape
 from lowtune.profiles.records import AT_LIMIT, Diagnosed, Roofline, flags
 from lowtune.profiles.runs import LaunchResult, Rejection, Run
@@ -257,7 +257,7 @@ def constexprs(result: LaunchResult) -> list[str]:
     named, left = (", ".join(f"{n}={value}" for n, value in each.items()) for each in (result.named, result.tiles_left))
     lines = [f"you named {named}: only the check stands behind that, and other data may break it"] if named else []
     lines += [f"proved from the IR to give the author's result: {show(result.proved)}"] if result.proved else []
-    for name, tile in [*result.tiles_left.items()][:1]:
+    for name, tile in sorted(result.tiles_left.items(), key=lambda pair: not is_named_as_tile(pair[0]))[:1]:
         lines += [f"left alone: {left}; if you know that other values are right, name them: {naming_hint(name, tile)}"]
     for reason in dict.fromkeys(result.unproved.values()):
         lines += [f"not proved for {', '.join(n for n in result.unproved if result.unproved[n] == reason)}: {reason}"]

@@ -38,3 +38,8 @@ def test_a_gain_in_energy_may_cost_time():
 def test_no_gain_in_energy():
     result = gain(objective="energy", verdict="no gain", stock=Side(joules=2e-4), reason="none took less")
     assert wording.headline(result) == "no gain in energy over 200.0 uJ and 100.0 us, measured: none took less"
+
+
+def test_the_example_flag_names_a_tile_and_not_a_count_of_heads():
+    (line,) = wording.constexprs(gain(tiles_left={"heads": 32, "BLOCK_Q": 4}))
+    assert "heads=32, BLOCK_Q=4" in line and line.endswith("--space BLOCK_Q=2,4,8")

@@ -53,3 +53,8 @@ def show(settings: Settings) -> str:
 
 def naming_hint(name: str, tile: Plain) -> str:
     return f"--space {name}={','.join(str(int(int(tile or 0) * factor)) for factor in (0.5, 1, 2))}"
+
+
+def is_named_as_tile(name: str) -> bool:
+    """Only hints go by this: a count of heads or a width is a power of two as well."""
+    return bool(re.search("block|tile|chunk", name, re.IGNORECASE))

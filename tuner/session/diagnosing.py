@@ -1,12 +1,11 @@
 """Brings a launch's binary, space and measurements together for its diagnosis."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Sequence
 
 from lowtune.evaluate.diagnostics import ANATOMY_SECONDS, jobs_with_contents
 from lowtune.evaluate.task import TuningTask
-from lowtune.launch.settings import Plain, Settings
+from lowtune.launch.settings import Plain, Settings, is_named_as_tile
 from lowtune.lowering.explain.activity import Activity
 from lowtune.lowering.knobs.registry import all_knobs, find_knob
 from lowtune.profiles.diagnosis.advice import Choices, nearby_sizes
@@ -17,8 +16,6 @@ from lowtune.profiles.runs import Trial
 from lowtune.search.space import Space
 from lowtune.search.study import Study
 from lowtune.workers.compiling import activity_job
-
-_TILE_NAME = re.compile("block|tile|chunk", re.IGNORECASE)
 
 
 def find_activity(task: TuningTask, changes: Settings) -> Activity | None:
@@ -63,7 +60,7 @@ def choices_of(task: TuningTask, space: Space, changes: Settings, timed: Sequenc
     tiles = [name for name in numbers if is_generated or task.looks_like_a_tile(name)]
     in_grid = [name for name in tiles if _moves_grid(task, changes, name)]
     # A width or a group's size looks like a tile too. And a grid that the host computed would not follow one.
-    likely = [name for name in tiles if name in in_grid or (callable(task.launch.grid) and _TILE_NAME.search(name))]
+    likely = [name for name in tiles if name in in_grid or (callable(task.launch.grid) and is_named_as_tile(name))]
     return Choices(
         current={**space.unchanged, **changes},
         offered=offered,
