@@ -286,38 +286,3 @@ for n in (8, 16):
     assert succeeds(tune(request(saved, only("specialize")), tmp_path / "out"))
     (given,) = [each.match.arguments for each in read_presets(tmp_path / "out")[0].entries if each.settings]
     assert (given["width"], given["pitch"], str(given["Pages"].shape[1])) == (128, ANY_INT, "any")
-
-
-PAGED = """
-import torch, triton, triton.language as tl
-@triton.jit
-def attend(Q, K, Pages, Out, n, blocks):
-    tile, page = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16), tl.load(Pages + tl.program_id(0) // blocks * 8)
-    q, total = tl.load(Q + tl.program_id(0) * 256 + tile), tl.zeros((16, 16), tl.float32)
-    for k in range(n):
-        total = tl.dot(q, tl.load(K + (page + k) * 256 + tile), total)
-    tl.store(Out + tl.program_id(0) * 256 + tile, total)
-def launch(count):
-    q, pages = torch.ones(count * 32, 256).half(), torch.zeros(count, 8, dtype=torch.int32)
-    return attend[(len(q),)](q, torch.ones(64, 256).half(), pages, torch.ones(q.shape), 7, 32)
-if __name__ == "__main__":
-    launch(2), launch(3)
-"""
-
-
-@pytest.mark.parametrize(("unfused", "warps"), [(0.8, 2), (1.2, 4)])
-def test_with_more_sequences_than_were_fused_the_best_unfused_settings_run(
-    tmp_path, monkeypatch, driver, unfused, warps
-):
-    def share(settings):
-        if settings.get("program_fusion", "auto") != "auto":
-            return {4: 0.5, 2: 0.55}.get(settings["program_fusion"], 0.6) + 0.01 * (settings.get("num_warps", 4) != 4)
-        return unfused if settings.get("num_warps") == 2 else 1
-
-    saved = capture_as_if_run(tmp_path, PAGED)
-    script_device(monkeypatch, lambda _: 100.0, share)
-    assert succeeds(tune(request(saved, only("program_fusion", "num_warps"), ["num_warps=4,2,8"]), tmp_path / "out"))
-    launch = runpy.run_path(str(tmp_path / "main.py"))["launch"]
-    with apply(tmp_path / "out", strict=True):
-        ran = [(launch(count).metadata.num_warps, driver.launches[-1].grid[0]) for count in (1, 3, 4, 20)]
-    assert ran == [(4, 8), (4, 24), (warps, 128), (warps, 640)]

@@ -119,6 +119,8 @@ class Entry:
     knobs: dict[str, Any] = field(default_factory=dict)
     # What the author's autotuner picked.
     shipped: dict[str, Plain] = field(default_factory=dict)
+    # It has no settings, and keeps its place above an entry that was found slower than the baseline in its range.
+    overrules: bool = False
     evidence: Support
 
     @property
@@ -129,6 +131,11 @@ class Entry:
     def is_as_shipped(self) -> bool:
         """It only says that nothing was found to gain here, and leaves the author's autotuner to pick."""
         return self.match.has_ranges and not self.settings
+
+    @property
+    def precedence(self) -> tuple[bool, bool]:
+        """One for exact sizes goes first, and one that only says that nothing gained goes last."""
+        return not self.match.has_ranges, self.overrules or not self.is_as_shipped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -259,6 +266,7 @@ SCHEMA = _record(
             proved=core.list_schema(_TEXT),
             knobs=_KNOBS,
             shipped=_VALUES,
+            overrules=core.bool_schema(),
             evidence=_SUPPORT,
         )
     ),

@@ -2,10 +2,9 @@
 
 import contextlib
 import fcntl
-import itertools
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -87,9 +86,9 @@ def update_preset(
     preset: Preset,
     folder: Path,
     is_replaced: Callable[[Entry], bool],
-    stays_ahead: Callable[[Entry], bool] = lambda _: False,
+    ordered: Callable[[list[Entry]], Iterable[Entry]] | None = None,
 ) -> Path:
-    """Adds the entries to the folder's preset. They take precedence over the old ones, bar those that stay ahead.
+    """Adds the entries to the folder's preset. They come last, unless `ordered` places them among those that are kept.
 
     Raises `LowtuneError`, and leaves the file as it was, if the result could not be read again.
     """
@@ -98,7 +97,7 @@ def update_preset(
         VALIDATOR.validate_python(reread_yaml(dump_yaml(as_data(preset))))
         fcntl.flock(lock, fcntl.LOCK_EX)
         kept = [entry for entry in stored_entries(preset, folder) if not is_replaced(entry)]
-        entries = [*itertools.filterfalse(stays_ahead, kept), *preset.entries, *filter(stays_ahead, kept)]
+        entries = [*ordered(kept)] if ordered else [*kept, *preset.entries]
         text = dump_yaml(as_data(replace(preset, entries=entries)))
         if len(text.encode()) > MAX_PRESET_MIB * 2**20:
             raise LowtuneError(f"{path} would pass the limit of {MAX_PRESET_MIB} MiB; tune into another --out folder")

@@ -11,8 +11,8 @@ from lowtune.presets.schema import CheckRules, Entry, Support
 from lowtune.profiles.runs import LaunchResult
 from lowtune.search.budget import shortest_us
 from lowtune.session.domains import Domain
-from lowtune.session.entries import serves
 from lowtune.session.families import Family, nearest
+from lowtune.session.merging import StoredRanges, Timed
 from lowtune.session.probing import Option, Probe, options_for, probe
 from lowtune.session.ranges import SLACK, Ranges
 from lowtune.session.tuner import Tuner
@@ -23,13 +23,14 @@ def general_entries(
     family: Family,
     lead: Capture,
     results: Mapping[Capture, LaunchResult],
-    stored: Sequence[Entry],
+    stored: StoredRanges,
     tuner: Tuner,
     named: set[str],
-) -> tuple[list[Entry], list[Capture]]:
+) -> tuple[list[Timed], list[Capture]]:
     """The entries, and the launches whose own entries they make needless. It fills in the `results` of the family.
 
-    `lead` has been searched. `named` has the knobs that the user asked for, even if they slow the host.
+    `lead` has been searched. `named` has the knobs that the user asked for, even if they slow the host. The `stored`
+    ranges are measured at the same launches.
     """
     task = TuningTask(lead, tuner.target, tuner.pool.compilers[0])
     domain = Domain(family.members, tuner.target, task.survey.effects.addressing, task.survey.follow_tables)
@@ -37,7 +38,7 @@ def general_entries(
     # A search at a short launch has such a knob only if the user asked for it, now or when a verified entry was made.
     won_at = [(name, value, each.baseline_us or 0) for each in searches.values() for name, value in each.config.items()]
     named = named | {name for name, value, time_us in won_at if time_us < shortest_us({name: value})}
-    earlier = [each.settings for each in stored if each.settings and each.match.has_ranges and serves(each, task)]
+    earlier = [each.entry.settings for each in stored.serving(task) if each.entry.settings]
     options = options_for(task, domain, [*searches.values()], earlier, tuner)
     tile = None
     if any(each.usage.is_direct for each in family.members):
@@ -46,11 +47,15 @@ def general_entries(
         is_authors = bool(won) and task.is_authors(won)
         tile = _tile(won if is_authors else lead.manifest.shipped, task)
         options = [each for each in options if _tile(dict(each.settings), task) == tile]
-    probes = []
-    for capture in dict.fromkeys([lead, *family.probes, *searches] if options else []):
+    probes, check = [], CheckRules(**results[lead].model_dump()["check"])
+    captures = dict.fromkeys([lead, *family.probes, *searches])
+    for capture in captures if options or any(map(stored.reach, captures)) else []:
         try:
             own = task if capture is lead else TuningTask(capture, tuner.target, tuner.pool.compilers[0])
-            probes.append(probe(own, options, searches.get(capture), tuner, named))
+            probes.append(
+                probe(own, options, stored.options(own, results[capture]), searches.get(capture), tuner, named)
+            )
+            stored.record(own, results[capture], probes[-1], check)
         except LowtuneError as error:
             if capture is lead:
                 raise
@@ -59,8 +64,8 @@ def general_entries(
             probes.append(Probe(capture, results[lead].baseline_us or 0, {}))
     probes = probes or [Probe(lead, results[lead].baseline_us or 0, results[lead].tolerance)]
     ranges = Ranges(domain, probes, task.survey.effects.steering, tuner.config.min_gain)
-    check = CheckRules(**results[lead].model_dump()["check"])
-    entries = [*ranges.entries(Support(kind="measured", tolerance=results[lead].tolerance, check=check))]
+    timed = [*ranges.entries(Support(kind="measured", tolerance=results[lead].tolerance, check=check))]
+    entries = [each.entry for each in timed]
     speedups = {}
     for each in probes:
         option, result = ranges.chosen(each), results[each.capture]
@@ -79,7 +84,7 @@ def general_entries(
     for capture in (each for each in searches if tile is not None and _tile(results[each].config, task) != tile):
         needless.append(capture)
         results[capture].warnings.append("its tile is not kept, since the program would pass it at every other size")
-    return entries, needless
+    return timed, needless
 
 
 def _tile(settings: Settings, task: TuningTask) -> dict[str, Plain]:

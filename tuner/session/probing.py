@@ -22,7 +22,7 @@ from lowtune.session.domains import Domain, Tier
 from lowtune.session.entries import entry_for
 from lowtune.session.tuner import Tuner
 from lowtune.workers.compiling import Job, build_job, survey_job
-from lowtune.workers.process import expect
+from lowtune.workers.process import Failure, expect
 
 # Of each search, this many that came after the winner are tried at the other sizes too.
 RUNNERS_UP = 2
@@ -55,6 +55,8 @@ class Probe:
     wrong: list[Option] = field(default_factory=list)
     # The speedup of its own search's winner, in the same rounds.
     own_speedup: float = 1
+    # The speedups of the stored ranges' binaries that run here, in those rounds too. It is 0 for a wrong one.
+    earlier: dict[Option, float] = field(default_factory=dict)
 
 
 def options_for(
@@ -89,9 +91,16 @@ def options_for(
 
 
 def probe(
-    task: TuningTask, options: Sequence[Option], own: LaunchResult | None, tuner: Tuner, named: set[str]
+    task: TuningTask,
+    options: Sequence[Option],
+    earlier: Sequence[Option],
+    own: LaunchResult | None,
+    tuner: Tuner,
+    named: set[str],
 ) -> Probe:
-    """`own` is this launch's search. `named` has the knobs that the user asked for, even if they slow the host.
+    """`earlier` are only measured, and `own` is this launch's search.
+
+    `named` has the knobs that the user asked for, even if they slow the host.
 
     Raises `LowtuneError` if the launch cannot be measured.
     """
@@ -103,14 +112,17 @@ def probe(
     allowed = [each for each in allowed if found.baseline_us >= shortest_us(dict(each.settings), named)]
     allowed = [each for each in allowed if found.baseline_us >= PROVED_US or task.is_authors(dict(each.settings))]
     twins: dict[str, list[Option]] = {}
-    binaries = compile_all(task, [each.candidate for each in allowed], tuner.pool, config.compile_timeout)
-    for option, binary in zip(allowed, binaries, strict=True):
+    every = [*dict.fromkeys([*allowed, *earlier])]
+    binaries = compile_all(task, [each.candidate for each in every], tuner.pool, config.compile_timeout)
+    for option, binary in zip(every, binaries, strict=True):
         if not isinstance(binary, Rejected):
             twins.setdefault(f"{binary.resources.digest} {task.call(dict(option.settings)).grid}", []).append(option)
 
     def passes(alike: list[Option], is_final: bool) -> bool:
-        if device.call(Check(alike[0].candidate, is_final), config.compile_timeout) is not None:
+        if (fault := device.call(Check(alike[0].candidate, is_final), config.compile_timeout)) is not None:
             found.wrong += alike
+            # A check that did not end says nothing against a stored entry.
+            found.earlier |= {one: 0 for one in alike if one in earlier and not isinstance(fault, Failure)}
         return alike[0] not in found.wrong
 
     groups = [alike for alike in twins.values() if passes(alike, is_final=False)]
@@ -123,8 +135,10 @@ def probe(
     for alike, each in zip(groups, times, strict=False):
         timing = compare(baseline, each)
         if timing.speedup < NO_SLOWER or passes(alike, is_final=True):
-            found.timings |= dict.fromkeys(alike, timing)
-            found.entries |= {one: entry_for(task, dict(one.settings), Support(kind="measured")) for one in alike}
+            new = [one for one in alike if one in allowed]
+            found.timings |= dict.fromkeys(new, timing)
+            found.entries |= {one: entry_for(task, dict(one.settings), Support(kind="measured")) for one in new}
+            found.earlier |= {one: timing.speedup for one in alike if one in earlier}
     return found
 
 

@@ -10,6 +10,7 @@ from lowtune.presets.schema import Entry, Support
 from lowtune.profiles.comparison import Comparison
 from lowtune.search.budget import PROVED_US, shortest_us
 from lowtune.session.domains import CLEAR_GAIN, DOWN, FAR_DOWN, Domain, Slot, Tier
+from lowtune.session.merging import Timed
 from lowtune.session.probing import NO_SLOWER, Option, Probe
 from lowtune.session.verdict import figures
 
@@ -44,12 +45,13 @@ class Ranges:
         """What will run at that launch."""
         return _serving(self._segments, probe)
 
-    def entries(self, evidence: Support) -> Iterator[Entry]:
+    def entries(self, evidence: Support) -> Iterator[Timed]:
         """Those that take precedence come last."""
         if idle := [probe for each in self._segments if each.option is None for probe in each.probes]:
             time_us = round(idle[0].baseline_us, 2)
             evidence_of_none = replace(evidence, baseline_us=time_us, best_us=time_us, speedup=1.0, interval=None)
-            yield Entry(match=self._domain.match(Tier.NOTHING, {}, {}), evidence=evidence_of_none)
+            entry = Entry(match=self._domain.match(Tier.NOTHING, {}, {}), evidence=evidence_of_none)
+            yield Timed(entry, {probe.capture: 1 for probe in idle})
         for segment in self._segments:
             if (option := segment.option) is None:
                 continue
@@ -59,7 +61,8 @@ class Ranges:
             match = self._domain.narrowed(match, self._slot, segment.low, segment.high) if self._slot else match
             least = min((probe.timings[option] for probe in segment.probes), key=lambda timing: timing.speedup)
             support = replace(evidence, **figures(least), launches=len(segment.probes))
-            yield replace(exact, match=replace(match, custom_knobs=exact.match.custom_knobs), evidence=support)
+            entry = replace(exact, match=replace(match, custom_knobs=exact.match.custom_knobs), evidence=support)
+            yield Timed(entry, {probe.capture: probe.timings[option].speedup for probe in segment.probes})
 
     def _size(self, probe: Probe) -> int:
         return self._slot.of(probe.capture) if self._slot else 0
@@ -78,7 +81,7 @@ class Ranges:
         for narrow in (self._proved, self._limited):
             if any(each.option in narrow for each in best):
                 found = self._with_fallbacks([each for each in options if each not in narrow])
-                beneath += [each for each in found if each not in beneath + best]
+                beneath = [*_interleaved(beneath, [each for each in found if each not in best])]
         return beneath + best
 
     def _layered(self, options: list[Option]) -> list[Segment]:
@@ -137,6 +140,23 @@ class Ranges:
 
 def _serving(segments: Sequence[Segment], probe: Probe) -> Option | None:
     return next((each.option for each in reversed(segments) if each.option and probe in each.probes), None)
+
+
+def _interleaved(first: list[Segment], second: list[Segment]) -> Iterator[Segment]:
+    """Each keeps its order, and where both serve a launch the faster comes later."""
+    for segment in second:
+        above = (each == segment or _leads(each, segment) for each in first)
+        place = next((place for place, is_above in enumerate(above) if is_above), len(first))
+        yield from first[:place]
+        first = first[place:]
+        if segment not in first:
+            yield segment
+    yield from first
+
+
+def _leads(segment: Segment, other: Segment) -> bool:
+    shared = [each for each in segment.probes if each in other.probes]
+    return bool(shared) and _speedup(segment.option, shared) > _speedup(other.option, shared)
 
 
 def _adds(segment: Segment, general: Sequence[Segment]) -> bool:

@@ -26,6 +26,7 @@ from lowtune.search.study import export_study
 from lowtune.session.entries import challenge, is_faster_on_record, preset_for, preset_of, serves
 from lowtune.session.families import Family
 from lowtune.session.generalising import general_entries
+from lowtune.session.merging import Merge, StoredRanges
 from lowtune.session.request import Request
 from lowtune.session.results import write_report
 from lowtune.session.tasks import Prepared
@@ -104,7 +105,10 @@ class Session:
         def is_replaced(old: Entry) -> bool:
             return new.match.covers(old.match) and serves(old, task) and not is_faster(old)
 
-        update_preset(preset, self._out, is_replaced, is_faster)
+        def ordered(kept: list[Entry]) -> list[Entry]:
+            return [*itertools.filterfalse(is_faster, kept), *preset.entries, *filter(is_faster, kept)]
+
+        update_preset(preset, self._out, is_replaced, ordered)
         self._exact[task.capture.folder] = new
 
     def generalise(self, tuner: Tuner, family: Family) -> None:
@@ -133,20 +137,17 @@ class Session:
         named = {*self._request.overrides.values}
         if len(family.probes) > 1 and results[lead].verdict == "gain":
             self._observer.note(f"{blank.kernel}: confirming at {len(family.probes)} of {len(results)} sizes")
-        entries, idle = general_entries(family, lead, results, stored_entries(blank, self._out), tuner, named)
+        stored = StoredRanges(stored_entries(blank, self._out))
+        entries, idle = general_entries(family, lead, results, stored, tuner, named)
+        merge = Merge(entries, stored.timed, self._beaten)
         merged = [self._exact[each.folder] for each in idle if each.folder in self._exact]
 
         def is_replaced(old: Entry) -> bool:
             if old.match.has_ranges:
-                wider = [each for each in entries if each.match.covers(old.match)]
-                alike = [(each.settings, each.match.varying) for each in wider]
-                return (old in self._beaten and bool(wider)) or (old.settings, old.match.varying) in alike
+                return old in stored.wrong or merge.replaces(old)
             return any((old.match, old.settings) == (each.match, each.settings) for each in merged)
 
-        # An entry from another run that was not measured against stays, and goes first.
-        path = update_preset(
-            replace(blank, entries=entries), self._out, is_replaced, lambda old: old not in self._beaten
-        )
+        path = update_preset(replace(blank, entries=merge.entries), self._out, is_replaced, merge.ordered)
         for result in (result for result in followers.values() if result.range):
             result.preset = path.name
 
