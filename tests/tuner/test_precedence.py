@@ -1,13 +1,18 @@
 """Which of several ranges serves a launch, after one tune or several: real compiles, with a scripted device."""
 
+import random
 import runpy
 
 import pytest
 
 from lowtune import apply
+from lowtune.launch.signature import ANY_SIZE, Dimension, Signature, TensorSpec
 from lowtune.lowering.knobs import KNOBS
+from lowtune.presets.schema import Entry, Match, Support
 from lowtune.presets.store import read_presets
+from lowtune.session.cutting import cut
 from lowtune.session.tuning import tune
+from lowtune.workers.process import Failure
 from support.recording import GPU
 from support.scripted import capture_as_if_run, request, script_device, succeeds
 
@@ -44,6 +49,17 @@ def launch(count, N=384):
     project[grid](q, torch.ones(256, N).half(), experts, torch.ones(len(q), N), N, 32, BN=32)
 if __name__ == "__main__":
     [*map(launch, COUNTS)]
+"""
+ROWS = """
+import torch, triton, triton.language as tl
+@triton.jit
+def double(X, Y, N):
+    at, inside = tl.program_id(0) * N + tl.arange(0, 2048), tl.arange(0, 2048) < N
+    tl.store(Y + at, tl.load(X + at, inside) * 2, inside)
+def launch(rows, N):
+    return double[(rows,)](torch.ones(rows, N), torch.ones(rows, N), N)
+if __name__ == "__main__":
+    [launch(*each) for each in COUNTS]
 """
 BOTH = "num_warps=4,2", "program_fusion=auto,4"
 
@@ -106,37 +122,77 @@ def test_an_earlier_fallback_that_was_not_timed_stays_beneath_its_winner(folder)
     # The winner gains enough to reach down to 2 sequences, and its fallback does not.
     folder.tune([16], BOTH, share)
     folder.tune([2], ["num_warps=4,8"], share)
-    assert folder.served(2, 16, 20) == [(8, 1), (8, 1), (2, 1)]
+    assert folder.served(2, 16, 20) == [(8, 1), (4, 4), (2, 1)]
 
 
-def test_an_earlier_range_does_not_serve_where_it_was_found_slower(folder):
-    def share(settings):
-        return 1 if settings.get("num_warps") != 2 else 0.8 if len(settings["Pages"]) < 10 else 1.5
+def two_warps_win_below_ten(settings):
+    return 1 if settings.get("num_warps") != 2 else 0.5 if len(settings["Pages"]) < 10 else 1.5
 
-    folder.tune([3], BOTH[:1], share)
-    # Its settings are not among those searched.
-    folder.tune([16], ["num_warps=4"], share)
-    assert folder.served(3, 7, 16, 17) == [(2, 1), (2, 1), (4, 1), (4, 1)]
+
+@pytest.mark.parametrize("runs", [([8], [16], [100]), ([16], [8]), ([8], [8, 16])])
+def test_each_measured_size_keeps_its_best_whatever_is_tuned_later(folder, runs):
+    for counts in runs:
+        # The runs with large sizes do not search the small ones' winner.
+        folder.tune(counts, ["num_warps=4" if max(counts) > 10 else BOTH[0]], two_warps_win_below_ten)
+    assert folder.served(7, 8, 16, 17) == [(2, 1), (2, 1), (4, 1), (4, 1)]
+
+
+@pytest.mark.parametrize(("narrow", "warps"), [(0.8, 2), (1, 4)])
+@pytest.mark.parametrize("widths", [(2048, 1024), (1024, 2048)])
+def test_two_widths_in_one_run_each_get_their_own_best(folder, widths, narrow, warps):
+    shares = {(8, 2048): 0.7, (8, 1024): 1.2, (2, 2048): 1.4, (2, 1024): narrow}
+    launches = [(rows, width) for rows in (64, 128) for width in widths]
+    folder.tune(launches, ["num_warps=4,8,2"], lambda s: shares.get((s.get("num_warps"), s["N"]), 1), program=ROWS)
+    with apply(folder.out):
+        assert [folder.launch(128, width).metadata.num_warps for width in (2048, 1024)] == [8, warps]
 
 
 @pytest.mark.parametrize(
-    ("warps", "flags", "kept"), [("4,2", {}, False), ("4", {}, False), ("4,2", {"exact": True}, True)]
+    ("warps", "outcome", "flags", "is_kept"),
+    [
+        ("4,2", "Out differs", {}, False),
+        ("4", Failure("error", "an illegal memory access"), {}, False),
+        ("4", "Out differs", {"exact": True}, True),
+    ],
 )
-def test_an_earlier_range_that_is_found_wrong_is_dropped_unless_the_rule_has_changed(
-    folder, capsys, warps, flags, kept
-):
+def test_a_range_that_fails_is_dropped_unless_the_rule_is_stricter(folder, capsys, warps, outcome, flags, is_kept):
     def fault(task, candidate, _):
-        return (
-            "Out differs"
-            if len(task.launch.keywords["Pages"]) > 10 and candidate.settings.get("num_warps") == 2
-            else None
-        )
+        is_long = len(task.launch.keywords["Pages"]) > 10
+        return outcome if is_long and candidate.settings.get("num_warps") == 2 else None
 
     folder.tune([3], BOTH[:1], fault=fault)
     folder.tune([16], [f"num_warps={warps}"], fault=fault, **flags)
-    assert any(each.settings for each in read_presets(folder.out)[0].entries) == kept
-    assert ("num_warps=2 fails here" in capsys.readouterr().out) != kept
-    assert folder.served(16, 17) == [(4, 1), (4, 1)]
+    assert "num_warps=2 fails here" in capsys.readouterr().out
+    assert folder.served(3, 16, 17) == [(2 if is_kept else 4, 1), (4, 1), (4, 1)]
+
+
+def test_tuning_the_same_launches_again_leaves_the_file_as_it_was(folder):
+    folder.tune([2, 3], BOTH)
+    first = read_presets(folder.out)
+    folder.tune([2, 3], BOTH)
+    assert read_presets(folder.out) == first
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_a_cut_range_loses_the_launch_keeps_its_own_and_gains_none(is_recorded):
+    draw, whole = random.Random(0), (Dimension(1, 800), Dimension(16, 4096, 16))
+
+    def shape():
+        return [draw.randint(1, 800), 16 * draw.randint(1, 256)]
+
+    def serves(entries, sizes):
+        launch = Signature(arguments={"X": TensorSpec("float32", (*sizes,), (sizes[1], 1))})
+        return any(each.match.covers(launch) for each in entries)
+
+    match = Match(arguments={"X": TensorSpec("float32", whole, (ANY_SIZE, 1))}, grid=(ANY_SIZE,) * 3)
+    for _ in range(300):
+        here, own = shape(), [shape(), shape()]
+        sizes = [{"X": each} for each in own if is_recorded]
+        parts = [*cut(Entry(match=match, evidence=Support(kind="measured", sizes=sizes)), {"X": here})]
+        assert parts and not serves(parts, here) and all(match.covers(each.match) for each in parts)
+        assert all(serves(parts, each["X"]) for each in sizes)
+        if sizes and any(not min(ends) <= size <= max(ends) for size, *ends in zip(here, *own, strict=True)):
+            assert len(parts) == 1
 
 
 def test_of_two_fallbacks_that_hold_the_faster_runs(folder):

@@ -34,6 +34,8 @@ FORMAT = 1
 _before, _after = core.no_info_before_validator_function, core.no_info_after_validator_function
 # The most programs along a grid's second or third axis.
 CUDA_AXIS = 2**16 - 1
+# Of one launch: some tensors' shapes and integers' values.
+Sizes = dict[str, list[int]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +104,8 @@ class Support:
     score: float | None = None
     # How many launches in the range were checked and timed.
     launches: int = 1
+    # The smallest and the largest of them, which the range keeps if a later run cuts it.
+    sizes: list[Sizes] = field(default_factory=list)
     objective: Literal["time", "energy"] = "time"
     # The baseline's joules as a multiple of the entry's.
     energy_gain: float | None = None
@@ -119,8 +123,6 @@ class Entry:
     knobs: dict[str, Any] = field(default_factory=dict)
     # What the author's autotuner picked.
     shipped: dict[str, Plain] = field(default_factory=dict)
-    # It has no settings, and keeps its place above an entry that was found slower than the baseline in its range.
-    overrules: bool = False
     evidence: Support
 
     @property
@@ -131,11 +133,6 @@ class Entry:
     def is_as_shipped(self) -> bool:
         """It only says that nothing was found to gain here, and leaves the author's autotuner to pick."""
         return self.match.has_ranges and not self.settings
-
-    @property
-    def precedence(self) -> tuple[bool, bool]:
-        """One for exact sizes goes first, and one that only says that nothing gained goes last."""
-        return not self.match.has_ranges, self.overrules or not self.is_as_shipped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -244,6 +241,7 @@ _SUPPORT = _record(
     ),
     score=_FIGURE,
     launches=_before(unambiguous, core.int_schema(ge=1)),
+    sizes=core.list_schema(_table(core.list_schema(_before(unambiguous, _WHOLE)))),
     objective=_before(lambda label: str(label).lower(), core.literal_schema(["time", "energy"])),
     energy_gain=_FIGURE,
 )
@@ -266,7 +264,6 @@ SCHEMA = _record(
             proved=core.list_schema(_TEXT),
             knobs=_KNOBS,
             shipped=_VALUES,
-            overrules=core.bool_schema(),
             evidence=_SUPPORT,
         )
     ),

@@ -121,13 +121,13 @@ class Selection:
     def __init__(self, kernel: Any, presets: list[Preset], device: int) -> None:
         self._gpu, self.device = gpu.current_gpu(), device
         usable, self._no_entry = _usable(kernel, presets, self._gpu)
-        # Each entry with its precedence. A later preset's go first.
+        # Each entry with its precedence: a later preset's first, then one for exact sizes, then one that gains.
         self._exact: dict[Hashable, list[tuple[tuple[int, ...], Entry]]] = defaultdict(list)
         self._general: list[tuple[tuple[int, ...], Entry]] = []
         for number, preset in enumerate(usable):
             for place, entry in enumerate(entry for entry in preset.entries if entry.evidence.kind == "measured"):
                 home = self._general if entry.match.varying or _has_any_storage(entry) else self._exact[entry.match.key]
-                home.append(((number, *entry.precedence, place), entry))
+                home.append(((number, not entry.match.has_ranges, not entry.is_as_shipped, place), entry))
         self._variants: dict[tuple[int, str], Variant] = {}
         self._proofs: dict[tuple[int, str], Conditions | str] = {}
         # Held while a binary is made, so that threads compile it once.

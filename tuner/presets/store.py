@@ -86,9 +86,9 @@ def update_preset(
     preset: Preset,
     folder: Path,
     is_replaced: Callable[[Entry], bool],
-    ordered: Callable[[list[Entry]], Iterable[Entry]] | None = None,
+    merged: Callable[[list[Entry]], Iterable[Entry]] | None = None,
 ) -> Path:
-    """Adds the entries to the folder's preset. They come last, unless `ordered` places them among those that are kept.
+    """Adds the entries to the folder's preset. They come last, unless `merged` makes the list from those kept.
 
     Raises `LowtuneError`, and leaves the file as it was, if the result could not be read again.
     """
@@ -97,7 +97,7 @@ def update_preset(
         VALIDATOR.validate_python(reread_yaml(dump_yaml(as_data(preset))))
         fcntl.flock(lock, fcntl.LOCK_EX)
         kept = [entry for entry in stored_entries(preset, folder) if not is_replaced(entry)]
-        entries = [*ordered(kept)] if ordered else [*kept, *preset.entries]
+        entries = [*merged(kept)] if merged else [*kept, *preset.entries]
         text = dump_yaml(as_data(replace(preset, entries=entries)))
         if len(text.encode()) > MAX_PRESET_MIB * 2**20:
             raise LowtuneError(f"{path} would pass the limit of {MAX_PRESET_MIB} MiB; tune into another --out folder")

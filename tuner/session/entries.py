@@ -6,7 +6,7 @@ from typing import Any
 
 from lowtune.capture.store import Manifest
 from lowtune.device.requests import Check
-from lowtune.evaluate.admission import Rejected, compile_all
+from lowtune.evaluate.admission import Rejected, compile_all, is_fault
 from lowtune.evaluate.confirm import TIE
 from lowtune.evaluate.device import compare_timings
 from lowtune.evaluate.task import BASELINE_SECONDS, UNPROVED, TuningTask
@@ -65,11 +65,15 @@ def preset_of(manifest: Manifest, result: LaunchResult, entries: list[Entry]) ->
     return Preset(**(identity | compiler_versions(result.target)), gpu=result.gpu, entries=entries)
 
 
-def serves(entry: Entry, task: TuningTask) -> bool:
-    """Whether it matches this launch, with the variables and the user's own knobs that are set now."""
+def matches(entry: Entry, manifest: Manifest) -> bool:
+    """Whether it matches the launch's arguments, with the variables and the user's own knobs that are set now."""
     match = entry.match
-    is_alike = (match.environment, match.custom_knobs) == (task.manifest.environment, custom_digests(entry.knobs))
-    return is_alike and match.covers(task.manifest.signature) and fits(task.launch, entry)
+    is_alike = (match.environment, match.custom_knobs) == (manifest.environment, custom_digests(entry.knobs))
+    return is_alike and match.covers(manifest.signature)
+
+
+def serves(entry: Entry, task: TuningTask) -> bool:
+    return matches(entry, task.manifest) and fits(task.launch, entry)
 
 
 def foreign_constexprs(entry: Entry, task: TuningTask) -> str | None:
@@ -126,6 +130,7 @@ def _lead(entry: Entry, task: TuningTask, result: LaunchResult, tuner: Tuner) ->
             return 0
         raise LowtuneError(f"it does not compile: {rejected.message}")
     device, config = tuner.device_for(task), tuner.config.model_copy(update={"objective": result.objective})
-    if expect(device.call(Check(candidate, is_final=True), config.compile_timeout), "its check failed"):
+    if is_fault(outcome := device.call(Check(candidate, is_final=True), config.compile_timeout)):
         return 0
+    expect(outcome, "its check failed")
     return compare_timings(device, [task.candidate(result.changes), candidate], config)[0].speedup

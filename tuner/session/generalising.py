@@ -12,7 +12,7 @@ from lowtune.profiles.runs import LaunchResult
 from lowtune.search.budget import shortest_us
 from lowtune.session.domains import Domain
 from lowtune.session.families import Family, nearest
-from lowtune.session.merging import StoredRanges, Timed
+from lowtune.session.merging import StoredRanges
 from lowtune.session.probing import Option, Probe, options_for, probe
 from lowtune.session.ranges import SLACK, Ranges
 from lowtune.session.tuner import Tuner
@@ -26,7 +26,7 @@ def general_entries(
     stored: StoredRanges,
     tuner: Tuner,
     named: set[str],
-) -> tuple[list[Timed], list[Capture]]:
+) -> tuple[list[Entry], list[Capture]]:
     """The entries, and the launches whose own entries they make needless. It fills in the `results` of the family.
 
     `lead` has been searched. `named` has the knobs that the user asked for, even if they slow the host. The `stored`
@@ -38,7 +38,8 @@ def general_entries(
     # A search at a short launch has such a knob only if the user asked for it, now or when a verified entry was made.
     won_at = [(name, value, each.baseline_us or 0) for each in searches.values() for name, value in each.config.items()]
     named = named | {name for name, value, time_us in won_at if time_us < shortest_us({name: value})}
-    earlier = [each.entry.settings for each in stored.serving(task) if each.entry.settings]
+    captures = dict.fromkeys([lead, *family.probes, *searches])
+    earlier = stored.settings(captures)
     options = options_for(task, domain, [*searches.values()], earlier, tuner)
     tile = None
     if any(each.usage.is_direct for each in family.members):
@@ -48,8 +49,7 @@ def general_entries(
         tile = _tile(won if is_authors else lead.manifest.shipped, task)
         options = [each for each in options if _tile(dict(each.settings), task) == tile]
     probes, check = [], CheckRules(**results[lead].model_dump()["check"])
-    captures = dict.fromkeys([lead, *family.probes, *searches])
-    for capture in captures if options or any(map(stored.reach, captures)) else []:
+    for capture in captures if options or earlier else []:
         try:
             own = task if capture is lead else TuningTask(capture, tuner.target, tuner.pool.compilers[0])
             probes.append(
@@ -60,18 +60,18 @@ def general_entries(
             if capture is lead:
                 raise
             # Nothing is known at this size, so nothing is applied round it.
-            results[capture].warnings.append(f"it could not be measured, and runs as shipped: {error}")
+            results[capture].warnings.append(f"it could not be measured, so it gets no entry: {error}")
             probes.append(Probe(capture, results[lead].baseline_us or 0, {}))
     probes = probes or [Probe(lead, results[lead].baseline_us or 0, results[lead].tolerance)]
     ranges = Ranges(domain, probes, task.survey.effects.steering, tuner.config.min_gain)
-    timed = [*ranges.entries(Support(kind="measured", tolerance=results[lead].tolerance, check=check))]
-    entries = [each.entry for each in timed]
     speedups = {}
     for each in probes:
         option, result = ranges.chosen(each), results[each.capture]
         speedups[each.capture] = each.timings[option].speedup if option else 1
         if each.capture not in searches and each.tolerances:
             _add_verdict(result, each, option)
+    evidence = Support(kind="measured", tolerance=results[lead].tolerance, check=check)
+    entries = stored.settle([*ranges.entries(evidence)], speedups)
     for capture, result in results.items():
         if serving := [each for each in entries if each.match.covers(capture.outline.signature)]:
             result.range = {name: str(size) for name, size in serving[-1].match.arguments.items() if has_range(size)}
@@ -84,7 +84,7 @@ def general_entries(
     for capture in (each for each in searches if tile is not None and _tile(results[each].config, task) != tile):
         needless.append(capture)
         results[capture].warnings.append("its tile is not kept, since the program would pass it at every other size")
-    return timed, needless
+    return entries, needless
 
 
 def _tile(settings: Settings, task: TuningTask) -> dict[str, Plain]:

@@ -1,94 +1,107 @@
-"""Places a family's new entries among those that a folder already has, by what they measured at the same launches."""
+"""Shares out the sizes between a family's new entries and the ranges that a folder already has.
 
-import math
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+A stored range stays ahead of the new ones, and is cut back from each launch at which it measures slower than they do.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lowtune.capture.store import Capture
 from lowtune.evaluate.confirm import TIE
 from lowtune.evaluate.task import TuningTask
-from lowtune.launch.settings import show
-from lowtune.launch.signature import ANY_SIZE, Dimension, sizes_of
-from lowtune.presets.schema import CheckRules, Entry
+from lowtune.launch.settings import Settings, show
+from lowtune.presets.schema import CheckRules, Entry, Sizes
 from lowtune.profiles.runs import LaunchResult
+from lowtune.session.cutting import cut, reaches, sizes_at
 from lowtune.session.domains import Tier
-from lowtune.session.entries import foreign_constexprs, serves
-from lowtune.session.probing import NO_SLOWER, Option, Probe
+from lowtune.session.entries import foreign_constexprs, matches, serves
+from lowtune.session.probing import Option, Probe
 
 
-class Timed(NamedTuple):
+class _Timed(NamedTuple):
     entry: Entry
-    # Over the baseline, at launches that it serves. It is 0 where the entry must not run.
+    # Over the baseline, at launches that it matches. It is 0 where the entry must not run.
     speedups: dict[Capture, float]
 
 
 class StoredRanges:
-    """A folder's entries for ranges, and what this run's launches show of them."""
+    def __init__(self, entries: Sequence[Entry], beaten: Mapping[Capture, Sequence[Entry]]) -> None:
+        """`beaten` has those that lost to each search's own result, or may not run at its launch."""
+        self._timed = [_Timed(each, {}) for each in entries if each.match.has_ranges]
+        self._beaten = beaten
+        self._wrong: list[Entry] = []
+        self._new: Sequence[Entry] = []
+        self._speedups: Mapping[Capture, float] = {}
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        self.timed = [Timed(each, {}) for each in entries if each.match.has_ranges]
-        # What is wrong at one size is not to be trusted at the others.
-        self.wrong: list[Entry] = []
-
-    def reach(self, capture: Capture) -> bool:
-        """Whether one with settings may serve it."""
-        return any(each.settings and each.match.covers(capture.manifest.signature) for each, _ in self.timed)
-
-    def serving(self, task: TuningTask) -> list[Timed]:
-        return [each for each in self.timed if serves(each.entry, task)]
+    def settings(self, captures: Collection[Capture]) -> list[Settings]:
+        """Of those that match any of these launches."""
+        entries = (each for each, _ in self._timed if each.settings)
+        return [each.settings for each in entries if any(matches(each, one.manifest) for one in captures)]
 
     def options(self, task: TuningTask, result: LaunchResult) -> list[Option]:
         """Those to check and time at this launch."""
-        entries = (each for each, _ in self.serving(task) if each.settings and not foreign_constexprs(each, task))
+        entries = (each for each, _ in self._serving(task) if each.settings and not foreign_constexprs(each, task))
         return [_option(each, task) for each in entries if not _has_failed(each, task, result)]
 
     def record(self, task: TuningTask, result: LaunchResult, found: Probe, check: CheckRules) -> None:
-        for entry, speedups in self.serving(task):
-            speedup = 1 if entry.is_as_shipped else found.earlier.get(_option(entry, task))
-            if (speedup := 0 if _has_failed(entry, task, result) else speedup) is None:
+        for entry, speedups in self._serving(task):
+            speedup = 0 if _has_failed(entry, task, result) else found.earlier.get(_option(entry, task))
+            if speedup is not None and entry.settings:
+                speedups[found.capture] = speedup
+            if speedup == 0 and entry not in self._wrong:
+                # What is wrong at one size is not to be trusted at the others, unless the rule may be stricter now.
+                is_dropped = entry.evidence.check == check or entry.evidence.check.exact
+                self._wrong += [entry] * is_dropped
+                fate = "is dropped" if is_dropped else "is kept only for other sizes, since it passed another rule"
+                result.warnings.append(f"the earlier range with {show(entry.settings)} fails here, and {fate}")
+
+    def settle(self, entries: Sequence[Entry], speedups: Mapping[Capture, float]) -> list[Entry]:
+        """Takes the new entries, which give these speedups. They stop short of where an earlier run found no gain."""
+        self._new, self._speedups = entries, speedups
+        for entry, own in self._timed:
+            for capture in (each for each in speedups if each not in own):
+                if entry.is_as_shipped and matches(entry, capture.manifest):
+                    own[capture] = 1
+                elif entry in self._beaten.get(capture, ()):
+                    own[capture] = 0
+        for old in (each for each, _ in self._timed if each.is_as_shipped):
+            for launch in (each for each in old.evidence.sizes if not self._is_measured(each)):
+                self._new = [_short_of(each, old, launch) for each in self._new]
+        return [*self._new]
+
+    def merged(self, kept: Sequence[Entry]) -> Iterator[Entry]:
+        """The preset's entries. `kept` may have some that another command has written since."""
+        yield from self._new
+        for old in kept:
+            speedups = next((each.speedups for each in self._timed if each.entry == old), {})
+            if old in self._wrong or (speedups and self._is_replaced(old, speedups)):
                 continue
-            speedups[found.capture] = speedup
-            # One that passed another rule may still be wanted at its own sizes.
-            if not speedup and entry.evidence.check == check and entry not in self.wrong:
-                self.wrong.append(entry)
-                result.warnings.append(f"the earlier range with {show(entry.settings)} fails here, and is dropped")
+            parts = [old]
+            for capture in (each for each, own in speedups.items() if own * (1 + TIE) < self._speedups[each]):
+                launch = sizes_at(capture, old.match.arguments)
+                parts = [
+                    part
+                    for each in parts
+                    for part in (cut(each, launch) if each.match.covers(capture.manifest.signature) else [each])
+                ]
+            yield from parts
+
+    def _serving(self, task: TuningTask) -> list[_Timed]:
+        return [each for each in self._timed if serves(each.entry, task)]
+
+    def _is_measured(self, launch: Sizes) -> bool:
+        return any(sizes_at(each, launch) == launch for each in self._speedups)
+
+    def _is_replaced(self, old: Entry, speedups: Mapping[Capture, float]) -> bool:
+        is_no_faster = all(own <= self._speedups[each] * (1 + TIE) for each, own in speedups.items())
+        is_covered = any(each.match.covers(old.match) for each in self._new)
+        return is_no_faster and is_covered and all(map(self._is_measured, old.evidence.sizes))
 
 
-class Merge:
-    def __init__(self, new: Sequence[Timed], earlier: Sequence[Timed], beaten: Collection[Entry]) -> None:
-        """`new` has those that take precedence last. `beaten` lost to a search's own result."""
-        timed = [each for each in earlier if each.speedups]
-        untimed = [each for each in beaten if each not in (old.entry for old in timed)]
-        self._measured = [*(old.entry for old in timed), *untimed]
-        # Each new entry, with the old ones that it goes above.
-        self._new = [
-            (_overruling(each, timed), [*(old.entry for old in timed if _beats(each, old)), *untimed]) for each in new
-        ]
-
-    @property
-    def entries(self) -> list[Entry]:
-        return [entry for entry, _ in self._new]
-
-    def replaces(self, old: Entry) -> bool:
-        return any(
-            new.match.covers(old.match)
-            and new.overrules >= old.overrules
-            and (old in beaten or (new.settings, new.match.varying) == (old.settings, old.match.varying))
-            for new, beaten in self._new
-        )
-
-    def ordered(self, kept: Sequence[Entry]) -> Iterator[Entry]:
-        """An old entry stays ahead of each new one that has not beaten it."""
-        for new, beaten in self._new:
-            passed, lower, ahead = list[Entry](), list[Entry](), list[Entry]()
-            for old in reversed(kept):
-                passed += [old] * (old in beaten)
-                follows = old not in self._measured and any(_ends_alike(old, each) for each in passed)
-                (lower if old in beaten or follows else ahead).append(old)
-            yield from (*reversed(lower), new)
-            kept = ahead[::-1]
-        yield from kept
+def _short_of(entry: Entry, idle: Entry, launch: Sizes) -> Entry:
+    if entry.is_as_shipped or not reaches(entry.match, idle.match, launch):
+        return entry
+    return next((each for each in cut(entry, launch) if each.evidence == entry.evidence), entry)
 
 
 def _option(entry: Entry, task: TuningTask) -> Option:
@@ -102,33 +115,3 @@ def _has_failed(entry: Entry, task: TuningTask, result: LaunchResult) -> bool:
         return False
     failed = [task.settings(trial.changes) for trial in result.history if trial.status in ("wrong", "run_error")]
     return task.settings(entry.settings) in failed
-
-
-def _shared(new: Timed, old: Timed) -> list[tuple[float, float]]:
-    return [(speedup, old.speedups[each]) for each, speedup in new.speedups.items() if each in old.speedups]
-
-
-def _loses(new: Timed, old: Timed) -> bool:
-    """Whether the old one is slower than the baseline at a launch of the new one's."""
-    return any(theirs < NO_SLOWER for _, theirs in _shared(new, old))
-
-
-def _beats(new: Timed, old: Timed) -> bool:
-    """A tie goes to the new one."""
-    leads = (ours * (1 + TIE) / theirs for ours, theirs in _shared(new, old))
-    return bool(_shared(new, old)) and (_loses(new, old) or math.prod(leads) >= 1)
-
-
-def _overruling(new: Timed, earlier: Sequence[Timed]) -> Entry:
-    return replace(new.entry, overrules=new.entry.is_as_shipped and any(_loses(new, old) for old in earlier))
-
-
-def _ends_alike(lower: Entry, upper: Entry) -> bool:
-    """Ranges that end at the same sizes come from the same launches, so their order was measured and is kept."""
-    ends = [
-        (a.high, b.high)
-        for name, value in lower.match.arguments.items()
-        for a, b in zip(sizes_of(value), sizes_of(upper.match.arguments.get(name)), strict=False)
-        if isinstance(a, Dimension) and isinstance(b, Dimension) and ANY_SIZE not in (a, b)
-    ]
-    return bool(ends) and all(a == b for a, b in ends)

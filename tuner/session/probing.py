@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lowtune.capture.store import Capture
 from lowtune.device.requests import Check
-from lowtune.evaluate.admission import Rejected, compile_all, job_or_rejected
+from lowtune.evaluate.admission import Rejected, compile_all, is_fault, job_or_rejected
 from lowtune.evaluate.device import time_in_alternation
 from lowtune.evaluate.task import BASELINE_SECONDS, TuningTask
 from lowtune.launch.settings import Candidate, Plain, Settings
@@ -22,7 +22,7 @@ from lowtune.session.domains import Domain, Tier
 from lowtune.session.entries import entry_for
 from lowtune.session.tuner import Tuner
 from lowtune.workers.compiling import Job, build_job, survey_job
-from lowtune.workers.process import Failure, expect
+from lowtune.workers.process import expect
 
 # Of each search, this many that came after the winner are tried at the other sizes too.
 RUNNERS_UP = 2
@@ -121,8 +121,7 @@ def probe(
     def passes(alike: list[Option], is_final: bool) -> bool:
         if (fault := device.call(Check(alike[0].candidate, is_final), config.compile_timeout)) is not None:
             found.wrong += alike
-            # A check that did not end says nothing against a stored entry.
-            found.earlier |= {one: 0 for one in alike if one in earlier and not isinstance(fault, Failure)}
+            found.earlier |= {one: 0 for one in alike if one in earlier and is_fault(fault)}
         return alike[0] not in found.wrong
 
     groups = [alike for alike in twins.values() if passes(alike, is_final=False)]

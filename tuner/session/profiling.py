@@ -178,7 +178,15 @@ def matching_entry(presets: Sequence[Preset], task: TuningTask, gpu: Gpu | None)
     """One measured on this model comes first, then any measured one, then one for these exact sizes."""
     manifest = task.manifest
     ranked = [
-        ((gpu is not None and preset.gpu == gpu.model, preset.gpu is not None, *entry.precedence), entry)
+        (
+            (
+                gpu is not None and preset.gpu == gpu.model,
+                preset.gpu is not None,
+                not entry.match.has_ranges,
+                not entry.is_as_shipped,
+            ),
+            entry,
+        )
         for preset in presets
         if (preset.kernel, preset.source_hash, preset.arch) == (task.name, manifest.source_hash, task.target.arch)
         for entry in preset.entries

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from lowtune.launch.settings import Plain
-from lowtune.presets.schema import Entry, Support
+from lowtune.presets.schema import Entry, Match, Sizes, Support
 from lowtune.profiles.comparison import Comparison
 from lowtune.search.budget import PROVED_US, shortest_us
+from lowtune.session.cutting import open_arguments, sizes_at
 from lowtune.session.domains import CLEAR_GAIN, DOWN, FAR_DOWN, Domain, Slot, Tier
-from lowtune.session.merging import Timed
 from lowtune.session.probing import NO_SLOWER, Option, Probe
 from lowtune.session.verdict import figures
 
@@ -31,7 +31,7 @@ class Segment:
 class Ranges:
     def __init__(self, domain: Domain, probes: Sequence[Probe], steering: Collection[str], min_gain: float) -> None:
         """`steering` names the arguments that can change how much work a launch does."""
-        self._domain, self._min_gain = domain, min_gain
+        self._domain, self._steering, self._min_gain = domain, steering, min_gain
         self._slot = _ordering_slot(domain, probes, steering)
         self._groups = [[*each] for _, each in itertools.groupby(sorted(probes, key=self._size), self._size)]
         # What is wrong at one size is not to be trusted at the others.
@@ -45,13 +45,13 @@ class Ranges:
         """What will run at that launch."""
         return _serving(self._segments, probe)
 
-    def entries(self, evidence: Support) -> Iterator[Timed]:
+    def entries(self, evidence: Support) -> Iterator[Entry]:
         """Those that take precedence come last."""
         if idle := [probe for each in self._segments if each.option is None for probe in each.probes]:
             time_us = round(idle[0].baseline_us, 2)
             evidence_of_none = replace(evidence, baseline_us=time_us, best_us=time_us, speedup=1.0, interval=None)
-            entry = Entry(match=self._domain.match(Tier.NOTHING, {}, {}), evidence=evidence_of_none)
-            yield Timed(entry, {probe.capture: 1 for probe in idle})
+            match = self._domain.match(Tier.NOTHING, {}, {})
+            yield Entry(match=match, evidence=replace(evidence_of_none, sizes=self._ends(match, idle)))
         for segment in self._segments:
             if (option := segment.option) is None:
                 continue
@@ -60,9 +60,14 @@ class Ranges:
             match = self._domain.match(option.tier, settings, derived, self._down(option))
             match = self._domain.narrowed(match, self._slot, segment.low, segment.high) if self._slot else match
             least = min((probe.timings[option] for probe in segment.probes), key=lambda timing: timing.speedup)
-            support = replace(evidence, **figures(least), launches=len(segment.probes))
-            entry = replace(exact, match=replace(match, custom_knobs=exact.match.custom_knobs), evidence=support)
-            yield Timed(entry, {probe.capture: probe.timings[option].speedup for probe in segment.probes})
+            sizes = self._ends(match, segment.probes)
+            support = replace(evidence, **figures(least), launches=len(segment.probes), sizes=sizes)
+            yield replace(exact, match=replace(match, custom_knobs=exact.match.custom_knobs), evidence=support)
+
+    def _ends(self, match: Match, probes: Sequence[Probe]) -> list[Sizes]:
+        ordered, names = sorted(probes, key=self._size), open_arguments(match, self._steering)
+        first, last = (sizes_at(ordered[end].capture, names) for end in (0, -1))
+        return [first] if first == last else [first, last]
 
     def _size(self, probe: Probe) -> int:
         return self._slot.of(probe.capture) if self._slot else 0

@@ -26,7 +26,7 @@ from lowtune.search.study import export_study
 from lowtune.session.entries import challenge, is_faster_on_record, preset_for, preset_of, serves
 from lowtune.session.families import Family
 from lowtune.session.generalising import general_entries
-from lowtune.session.merging import Merge, StoredRanges
+from lowtune.session.merging import StoredRanges
 from lowtune.session.request import Request
 from lowtune.session.results import write_report
 from lowtune.session.tasks import Prepared
@@ -67,8 +67,8 @@ class Session:
         # The entries that this run has written for single launches.
         self._exact: dict[Path, Entry] = {}
         self._checkpoints: list[Checkpoint] = []
-        # The stored entries that a result of this run was measured against, and beat.
-        self._beaten: list[Entry] = []
+        # The stored entries that each result of this run was measured against, and beat.
+        self._beaten: dict[Capture, list[Entry]] = {}
 
     def tune(self, tuner: Tuner, capture: Capture, prepared: Prepared | str) -> LaunchResult:
         """One launch that cannot be tuned does not stop the others."""
@@ -96,7 +96,7 @@ class Session:
         if faster:
             result.warnings.append(f"{faster}, so it stays in {result.preset}; delete it there to have this result")
             return
-        self._beaten += beaten
+        self._beaten[task.capture] = beaten
 
         def is_faster(old: Entry) -> bool:
             """Another command may have written it since."""
@@ -137,17 +137,14 @@ class Session:
         named = {*self._request.overrides.values}
         if len(family.probes) > 1 and results[lead].verdict == "gain":
             self._observer.note(f"{blank.kernel}: confirming at {len(family.probes)} of {len(results)} sizes")
-        stored = StoredRanges(stored_entries(blank, self._out))
+        stored = StoredRanges(stored_entries(blank, self._out), self._beaten)
         entries, idle = general_entries(family, lead, results, stored, tuner, named)
-        merge = Merge(entries, stored.timed, self._beaten)
         merged = [self._exact[each.folder] for each in idle if each.folder in self._exact]
 
         def is_replaced(old: Entry) -> bool:
-            if old.match.has_ranges:
-                return old in stored.wrong or merge.replaces(old)
             return any((old.match, old.settings) == (each.match, each.settings) for each in merged)
 
-        path = update_preset(replace(blank, entries=merge.entries), self._out, is_replaced, merge.ordered)
+        path = update_preset(replace(blank, entries=entries), self._out, is_replaced, stored.merged)
         for result in (result for result in followers.values() if result.range):
             result.preset = path.name
 
