@@ -66,7 +66,7 @@ def test_an_entry_records_what_was_named_and_verify_wants_that_record(saved, tmp
     assert result.named == {"PITCH": 2048} and "only the check stands behind" in capsys.readouterr().out
     asked = request(saved)
     assert succeeds(verifying.verify(tmp_path, asked))
-    assert read_presets(tmp_path)[0].entries[0].named == ["PITCH"]
+    assert [each.named for each in read_presets(tmp_path)[0].entries if not each.match.has_ranges] == [["PITCH"]]
     (path,) = tmp_path.glob("*.yaml")
     path.write_text(path.read_text().replace("  named: [PITCH]\n", ""))
     assert not succeeds(verifying.verify(tmp_path, asked))
