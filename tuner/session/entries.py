@@ -83,6 +83,12 @@ def foreign_constexprs(entry: Entry, task: TuningTask) -> str | None:
     ).refusal
 
 
+def failed_in_search(entry: Entry, task: TuningTask, result: LaunchResult) -> bool:
+    """Such settings are never retried: a data race can pass by luck."""
+    failed = (trial for trial in result.history if trial.status in ("wrong", "run_error"))
+    return task.settings(entry.settings) in (task.settings(trial.changes) for trial in failed)
+
+
 def is_faster_on_record(entry: Entry, speedup: float | None) -> bool:
     return (entry.evidence.speedup or 1) > (speedup or 1)
 
@@ -117,9 +123,7 @@ def _lead(entry: Entry, task: TuningTask, result: LaunchResult, tuner: Tuner) ->
     # The result has just been measured against the baseline.
     if settings in (result.config, task.settings({})):
         return 1
-    # Never retry a failed config: a data race can pass by luck.
-    failed = [task.settings(trial.changes) for trial in result.history if trial.status in ("wrong", "run_error")]
-    if settings in failed or foreign_constexprs(entry, task):
+    if failed_in_search(entry, task, result) or foreign_constexprs(entry, task):
         return 0
     candidate = task.candidate(entry.settings, entry.match.varying)
     (rejected,) = compile_all(task.naming(entry.named), [candidate], tuner.pool, BASELINE_SECONDS)

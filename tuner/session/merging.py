@@ -14,7 +14,7 @@ from lowtune.presets.schema import CheckRules, Entry, Sizes
 from lowtune.profiles.runs import LaunchResult
 from lowtune.session.cutting import cut, reaches, sizes_at
 from lowtune.session.domains import Tier
-from lowtune.session.entries import foreign_constexprs, matches, serves
+from lowtune.session.entries import failed_in_search, foreign_constexprs, matches, serves
 from lowtune.session.probing import Option, Probe
 
 
@@ -50,8 +50,8 @@ class StoredRanges:
                 speedups[found.capture] = speedup
             if speedup == 0 and entry not in self._wrong:
                 # What is wrong at one size is not to be trusted at the others, unless the rule may be stricter now.
-                is_dropped = entry.evidence.check == check or entry.evidence.check.exact
-                self._wrong += [entry] * is_dropped
+                if is_dropped := entry.evidence.check == check or entry.evidence.check.exact:
+                    self._wrong.append(entry)
                 fate = "is dropped" if is_dropped else "is kept only for other sizes, since it passed another rule"
                 result.warnings.append(f"the earlier range with {show(entry.settings)} fails here, and {fate}")
 
@@ -109,9 +109,7 @@ def _option(entry: Entry, task: TuningTask) -> Option:
 
 
 def _has_failed(entry: Entry, task: TuningTask, result: LaunchResult) -> bool:
-    """A failed config is not retried, since a data race can pass by luck."""
     # A tile that the user named may have run where the entry's proof does not hold.
     if not entry.settings or {*entry.proved} & {*result.named} or foreign_constexprs(entry, task):
         return False
-    failed = [task.settings(trial.changes) for trial in result.history if trial.status in ("wrong", "run_error")]
-    return task.settings(entry.settings) in failed
+    return failed_in_search(entry, task, result)
