@@ -6,7 +6,7 @@ import runpy
 import pytest
 
 from lowtune import apply
-from lowtune.launch.signature import ANY_SIZE, Dimension, Signature, TensorSpec
+from lowtune.launch.signature import ANY_INT, ANY_SIZE, Dimension, Signature, TensorSpec, read_argument, written
 from lowtune.lowering.knobs import KNOBS
 from lowtune.presets.schema import Entry, Match, Support
 from lowtune.presets.store import read_presets
@@ -84,7 +84,21 @@ class Folder:
         script_device(self.monkeypatch, lambda _: 100.0, share, fault)
         self.monkeypatch.setattr("lowtune.launch.gpu.current_gpu", lambda: GPU)
         sets = [f"{name}=auto" for name in KNOBS if not any(each.startswith(name) for each in spaces)]
-        assert succeeds(tune(request(saved, sets, [*spaces], **flags), self.out))
+        outcome = tune(request(saved, sets, [*spaces], **flags), self.out)
+        assert succeeds(outcome)
+        return outcome.run.launches
+
+    def tune_rows(self, rows, warps, share, program=ROWS, **flags):
+        """`share` gets the warps and the rows, which are 256 wide."""
+
+        def by_rows(settings):
+            return share(settings["num_warps"], len(settings["X"])) if settings.get("num_warps", 4) != 4 else 1
+
+        return self.tune([(each, 256) for each in rows], [f"num_warps={warps}"], by_rows, program=program, **flags)
+
+    def warps(self, *rows):
+        with apply(self.out):
+            return [self.launch(each, 256).metadata.num_warps for each in rows]
 
     def served(self, *counts):
         """The warps, and how many programs run as one."""
@@ -152,6 +166,7 @@ def test_two_widths_in_one_run_each_get_their_own_best(folder, widths, narrow, w
     [
         ("4,2", "Out differs", {}, False),
         ("4", Failure("error", "an illegal memory access"), {}, False),
+        ("4", Failure("error", "an illegal memory access"), {"rtol": 0.1}, False),
         ("4", "Out differs", {"exact": True}, True),
     ],
 )
@@ -173,12 +188,64 @@ def test_tuning_the_same_launches_again_leaves_the_file_as_it_was(folder):
     assert read_presets(folder.out) == first
 
 
+@pytest.mark.parametrize("later", [[256], [256, 1024]], ids=["searched", "probed"])
+@pytest.mark.parametrize("failure", [Failure("timeout", "not finished"), Failure("error", "OutOfMemoryError: 2 GiB")])
+def test_a_range_that_cannot_be_checked_at_a_new_size_is_cut_back_and_keeps_its_own(folder, failure, later):
+    def fault(task, candidate, _):
+        return failure if len(task.launch.keywords["X"]) == 256 and candidate.settings.get("num_warps") == 2 else None
+
+    for rows, warps in ([64], "4,2"), (later, "4,8"):
+        results = folder.tune_rows(rows, warps, lambda warps, _: {2: 0.7, 8: 0.8}[warps], fault=fault)
+    assert "could not be checked here" in results[0].warnings[0]
+    assert folder.warps(64, 256) == [2, 8]
+
+
+def test_an_exact_entry_does_not_hide_a_later_gain_at_a_launch_that_is_only_timed(folder):
+    tuned = ROWS.replace("@triton.jit", "@triton.autotune([triton.Config({}, num_warps=4)], key=[])\n@triton.jit")
+    folder.tune_rows([64], "4,8", lambda *_: 1, tuned)
+    assert folder.tune_rows([64, 128], "4,2", lambda *_: 0.7, tuned)[0].verdict == "gain"
+    assert folder.warps(64, 128) == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("runs", "losing", "served"),
+    [
+        ([[64, 400, 4096], [200]], {200}, {64: 2, 200: 4, 400: 2, 4096: 2}),
+        ([[256], [128, 512]], {256}, {128: 2, 256: 4, 512: 2}),
+        ([[64, 1024], [16]], {64, 1024}, {16: 2, 64: 4, 65: 4}),
+    ],
+)
+def test_a_size_with_no_gain_runs_as_shipped_between_sizes_that_gain(folder, runs, losing, served):
+    for rows in runs:
+        folder.tune_rows(rows, "4,2", lambda _, rows: 1.2 if rows in losing else 0.7)
+    assert folder.warps(*served) == [*served.values()]
+
+
+def test_launches_that_were_not_timed_run_what_their_results_say(folder):
+    shares = {(2, 512): 0.7, (2, 256): 1.4, (8, 512): 1.4, (8, 256): 0.8}
+    launches = [(rows, 512) for rows in range(1024, 2049, 128)] + [(rows, 256) for rows in (256, 600, 2200, 4608)]
+    results = folder.tune(
+        launches, ["num_warps=4,2,8"], lambda s: shares.get((s.get("num_warps"), s["N"]), 1), program=ROWS
+    )
+    assert [(each.range_config, each.expected_speedup) for each in results[-3:-1]] == [({"num_warps": 8}, 1.25)] * 2
+    assert folder.warps(256, 600, 2200, 4608) == [8] * 4
+
+
+def test_a_result_names_the_stored_range_that_stays_ahead_of_it(folder):
+    for rows, warps in ([64], "4,2"), ([100, 110, 120], "4,8"):
+        results = folder.tune_rows(rows, warps, lambda warps, _: {2: 0.5, 8: 0.8}[warps])
+    assert (results[1].range_config, results[1].expected_speedup) == ({"num_warps": 2}, 2)
+    assert folder.warps(110) == [2]
+
+
 @pytest.mark.parametrize("is_recorded", [True, False])
-def test_a_cut_range_loses_the_launch_keeps_its_own_and_gains_none(is_recorded):
+def test_a_cut_range_loses_the_launches_keeps_its_own_and_gains_none(is_recorded):
     draw, whole = random.Random(0), (Dimension(1, 800), Dimension(16, 4096, 16))
 
-    def shape():
-        return [draw.randint(1, 800), 16 * draw.randint(1, 256)]
+    def shapes():
+        return [
+            [draw.randint(1, 800), draw.choice([256, 16 * draw.randint(1, 256)])] for _ in range(draw.randint(1, 4))
+        ]
 
     def serves(entries, sizes):
         launch = Signature(arguments={"X": TensorSpec("float32", (*sizes,), (sizes[1], 1))})
@@ -186,13 +253,25 @@ def test_a_cut_range_loses_the_launch_keeps_its_own_and_gains_none(is_recorded):
 
     match = Match(arguments={"X": TensorSpec("float32", whole, (ANY_SIZE, 1))}, grid=(ANY_SIZE,) * 3)
     for _ in range(300):
-        here, own = shape(), [shape(), shape()]
-        sizes = [{"X": each} for each in own if is_recorded]
-        parts = [*cut(Entry(match=match, evidence=Support(kind="measured", sizes=sizes)), {"X": here})]
-        assert parts and not serves(parts, here) and all(match.covers(each.match) for each in parts)
-        assert all(serves(parts, each["X"]) for each in sizes)
-        if sizes and any(not min(ends) <= size <= max(ends) for size, *ends in zip(here, *own, strict=True)):
+        lost, own = shapes(), shapes() * is_recorded
+        entry = Entry(match=match, evidence=Support(kind="measured", sizes=[{"X": each} for each in own]))
+        parts = [*cut(entry, [{"X": each} for each in lost])]
+        assert parts and all(match.covers(each.match) for each in parts)
+        assert not any(serves(parts, each) for each in lost)
+        assert all(serves(parts, each) for each in own if each not in lost)
+        if own and max(rows for rows, _ in own) < min(rows for rows, _ in lost):
             assert len(parts) == 1
+
+
+def test_a_range_that_records_no_sizes_loses_only_a_band_round_the_launch():
+    entry = Entry(match=Match(arguments={"n": Dimension(8, 4096)}, grid=(1, 1, 1)), evidence=Support(kind="measured"))
+    assert [str(each.match.arguments["n"]) for each in cut(entry, [{"n": [100]}])] == ["8..70", "142..4096"]
+
+
+def test_an_integer_that_is_cut_at_zero_reads_back_as_a_range():
+    evidence = Support(kind="measured", sizes=[{"n": [0]}])
+    (part,) = cut(Entry(match=Match(arguments={"n": ANY_INT}, grid=(1, 1, 1)), evidence=evidence), [{"n": [-1]}])
+    assert read_argument(written(part.match.arguments["n"])) == ANY_SIZE
 
 
 def test_of_two_fallbacks_that_hold_the_faster_runs(folder):

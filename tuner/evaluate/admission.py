@@ -71,9 +71,9 @@ def device_rejection(outcome: Failure | Fault) -> Rejected:
     return Rejected("too_large" if outcome.message.startswith("OutOfResources") else "run_error", outcome.message)
 
 
-def is_fault(outcome: Failure | Fault | None) -> bool:
-    """Whether a check shows a binary to be wrong or to crash. One that did not end shows nothing."""
-    return isinstance(outcome, str) or (outcome is not None and outcome.kind in ("error", "crash"))
+def is_fault(rejected: Rejected) -> bool:
+    """Whether it shows a binary to be wrong or to crash. A check that ran out of time or memory shows nothing."""
+    return rejected.status in ("wrong", "run_error") and not rejected.message.startswith("OutOfMemoryError")
 
 
 def finding_of(message: str) -> Finding | None:

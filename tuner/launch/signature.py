@@ -146,7 +146,10 @@ def covers_all(patterns: Mapping[str, Argument], values: Mapping[str, Argument])
 
 
 def written(value: Argument) -> Plain:
-    return str(value) if isinstance(value, TensorSpec | Dimension | AnyOf) else value
+    if isinstance(value, Dimension):
+        # A bare `any` would read as a string.
+        return str(value).replace("any", f"0..{LARGEST}")
+    return str(value) if isinstance(value, TensorSpec | AnyOf) else value
 
 
 def read_argument(value: Plain) -> Argument:

@@ -104,7 +104,7 @@ class Support:
     score: float | None = None
     # How many launches in the range were checked and timed.
     launches: int = 1
-    # The smallest and the largest of them, which the range keeps if a later run cuts it.
+    # Their sizes, which the range keeps if a later run cuts it.
     sizes: list[Sizes] = field(default_factory=list)
     objective: Literal["time", "energy"] = "time"
     # The baseline's joules as a multiple of the entry's.

@@ -1,13 +1,16 @@
-"""Cuts a range back from one launch, so that it keeps the launches at which it was measured."""
+"""Cuts a range back from some launches, so that it keeps the launches at which it was measured."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from lowtune.capture.store import Capture
 from lowtune.launch.signature import (
     ANY_INT,
     ANY_SIZE,
+    LARGEST,
     Argument,
     Dimension,
     Size,
@@ -49,54 +52,99 @@ def reaches(match: Match, other: Match, launch: Sizes) -> bool:
     return rest[0] == rest[1] and all(admits(each, other.arguments[name], launch.get(name)) for name, each in pairs)
 
 
-def cut(entry: Entry, launch: Sizes) -> Iterator[Entry]:
-    """Its parts below and above the launch, along the size that differs most. A part with no measured launch goes."""
-    kept = entry.evidence.sizes or _corners(entry.match)
+def was_measured_at(entry: Entry, capture: Capture) -> bool:
+    if not entry.match.has_ranges:
+        return entry.match.covers(capture.manifest.signature)
+    return any(sizes_at(capture, each) == each for each in entry.evidence.sizes)
+
+
+def cut(entry: Entry, lost: Sequence[Sizes], held: Sequence[Sizes] = ()) -> Iterator[Entry]:
+    """Its parts that have none of the `lost` launches. Each has one at which it was measured, or one of the `held`."""
+    if not lost:
+        yield entry
+        return
     slots = [
         Slot(name, place)
         for name, value in entry.match.arguments.items()
         for place, size in enumerate(_bounds(value))
-        if isinstance(size, Dimension) and all(place < len(each.get(name, ())) for each in (launch, *kept))
+        if isinstance(size, Dimension)
+        and all(place < len(each.get(name, ())) for each in (*lost, *entry.evidence.sizes))
     ]
+    for match, kept in _parts(entry.match, slots, [*(entry.evidence.sizes or _round(entry.match, lost)), *held], lost):
+        sizes = [{name: each[name] for name in first} for first in entry.evidence.sizes[:1] for each in kept]
+        sizes = [each for place, each in enumerate(sizes) if each not in sizes[:place]]
+        evidence = replace(entry.evidence, sizes=sizes, launches=len(sizes) or entry.evidence.launches)
+        yield replace(entry, match=match, evidence=evidence)
 
-    def distance(slot: Slot) -> tuple[bool, int, float]:
-        """Best is a size that need not be split, since the entry was measured between its ends too."""
-        here, others = _size(launch, slot), [_size(each, slot) for each in kept]
-        gaps = [abs(math.log(max(1, each) / max(1, here))) for each in others if each != here]
-        return not min(others) <= here <= max(others), len(gaps), min(gaps, default=0)
 
-    if (slot := max(slots, key=distance, default=None)) is None:
+class _Run(NamedTuple):
+    """Launches that are neighbours along one size: kept ones, lost ones, or both at the very same size."""
+
+    low: int
+    high: int
+    kept: list[Sizes]
+    lost: list[Sizes]
+
+
+def _parts(
+    match: Match, slots: list[Slot], kept: Sequence[Sizes], lost: Sequence[Sizes]
+) -> Iterator[tuple[Match, Sequence[Sizes]]]:
+    if not lost:
+        yield match, kept
         return
-    here = _size(launch, slot)
-    if below := [each for each in kept if _size(each, slot) < here]:
-        last = max(_size(each, slot) for each in below)
-        # A range for the launch itself may begin no lower than this.
-        high = max(last, min(here - 1, max(_between(last, here), here // DOWN)))
-        yield from _part(entry, slot, below, min(0, *(_size(each, slot) for each in below)), high)
-    if above := [each for each in kept if _size(each, slot) > here]:
-        first = min(_size(each, slot) for each in above)
-        yield from _part(entry, slot, above, min(first, max(here, _between(here, first)) + 1), ANY_SIZE.high)
+    choices = {slot: runs for slot in slots if len(runs := _runs(slot, kept, lost)) > 1}
+    if not choices:
+        return
+    runs = choices[slot := min(choices, key=lambda each: _cost(choices[each]))]
+    for below, run, above in zip([None, *runs], runs, [*runs[1:], None], strict=False):
+        low = 0 if below is None else max(below.high, _between(below.high, run.low)) + 1
+        # A range for the lost launch itself may begin no lower than a part of its size.
+        high = LARGEST if above is None else min(above.low - 1, max(_between(run.high, above.low), above.low // DOWN))
+        if run.kept and (part := _within(match, slot, min(run.low, low), max(run.high, high))):
+            yield from _parts(part, slots, run.kept, run.lost)
 
 
-def _part(entry: Entry, slot: Slot, kept: list[Sizes], low: int, high: int) -> Iterator[Entry]:
-    pattern = entry.match.arguments[slot.name]
+def _runs(slot: Slot, kept: Sequence[Sizes], lost: Sequence[Sizes]) -> list[_Run]:
+    runs: list[_Run] = []
+    for size in sorted({_size(each, slot) for each in (*kept, *lost)}):
+        run = _Run(size, size, *([each for each in side if _size(each, slot) == size] for side in (kept, lost)))
+        if runs and not (runs[-1].kept + run.kept and runs[-1].lost + run.lost):
+            last = runs.pop()
+            run = _Run(last.low, size, last.kept + run.kept, last.lost + run.lost)
+        runs.append(run)
+    return runs
+
+
+def _cost(runs: Sequence[_Run]) -> tuple[int, int, float]:
+    """Best is a size that tells all the launches apart, with the fewest cuts and the widest gaps."""
+    gaps = (max(1, above.low) / max(1, below.high) for below, above in itertools.pairwise(runs))
+    return sum(bool(each.kept and each.lost) for each in runs), len(runs), -min(gaps)
+
+
+def _within(match: Match, slot: Slot, low: int, high: int) -> Match | None:
+    pattern = match.arguments[slot.name]
     sizes = [*sizes_of(pattern)] or [Dimension(low, high)]
     whole = sizes[slot.place]
     assert isinstance(whole, Dimension)
     sizes[slot.place] = part = replace(whole, low=max(low, whole.low), high=min(high, whole.high))
-    if part.low <= part.high:
-        match = replace(entry.match, arguments=entry.match.arguments | {slot.name: with_sizes(pattern, sizes)})
-        yield replace(entry, match=match, evidence=replace(entry.evidence, sizes=entry.evidence.sizes and kept))
+    arguments = match.arguments | {slot.name: with_sizes(pattern, sizes)}
+    return replace(match, arguments=arguments) if part.low <= part.high else None
 
 
-def _corners(match: Match) -> list[Sizes]:
-    """They stand for the launches of an entry that records none."""
-    named = {
-        name: [size if isinstance(size, Dimension) else Dimension(size, size) for size in _lengths(value)]
-        for name, value in match.arguments.items()
-        if ANY_SIZE not in _lengths(value)
-    }
-    return [{name: [getattr(size, end) for size in sizes] for name, sizes in named.items()} for end in ("low", "high")]
+def _round(match: Match, lost: Sequence[Sizes]) -> Iterator[Sizes]:
+    """For an entry that records no launches, those at half and at double the lost ones stand in."""
+
+    def beside(bound: Size, size: int) -> int:
+        return min(bound.high, max(bound.low, size)) if isinstance(bound, Dimension) else bound
+
+    for end, factor in ((min, 0.5), (max, 2)):
+        yield {
+            name: [
+                beside(bound, int(factor * end(sizes)))
+                for bound, *sizes in zip(_bounds(value), *(each.get(name, ()) for each in lost), strict=False)
+            ]
+            for name, value in match.arguments.items()
+        }
 
 
 def _lengths(value: Argument) -> Sequence[Size]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from lowtune.capture.store import Manifest
 from lowtune.device.requests import Check
-from lowtune.evaluate.admission import Rejected, compile_all, is_fault
+from lowtune.evaluate.admission import Rejected, compile_all, device_rejection, is_fault
 from lowtune.evaluate.confirm import TIE
 from lowtune.evaluate.device import compare_timings
 from lowtune.evaluate.task import BASELINE_SECONDS, UNPROVED, TuningTask
@@ -18,6 +18,7 @@ from lowtune.presets.schema import CheckRules, Entry, Match, Preset, Support
 from lowtune.presets.selection import entry_provenance, fits
 from lowtune.profiles.runs import LaunchResult, ranked
 from lowtune.search.space import Space
+from lowtune.session.cutting import was_measured_at
 from lowtune.session.tuner import Tuner
 from lowtune.workers.process import expect
 
@@ -83,10 +84,10 @@ def foreign_constexprs(entry: Entry, task: TuningTask) -> str | None:
     ).refusal
 
 
-def failed_in_search(entry: Entry, task: TuningTask, result: LaunchResult) -> bool:
+def fault_in_search(entry: Entry, task: TuningTask, result: LaunchResult) -> Rejected | None:
     """Such settings are never retried: a data race can pass by luck."""
-    failed = (trial for trial in result.history if trial.status in ("wrong", "run_error"))
-    return task.settings(entry.settings) in (task.settings(trial.changes) for trial in failed)
+    own = (trial for trial in result.history if task.settings(trial.changes) == task.settings(entry.settings))
+    return next(filter(is_fault, (Rejected(trial.status, trial.message) for trial in own)), None)
 
 
 def is_faster_on_record(entry: Entry, speedup: float | None) -> bool:
@@ -106,7 +107,7 @@ def challenge(
         try:
             lead = _lead(entry, task, result, tuner)
         except LowtuneError as error:
-            if is_faster_on_record(entry, result.speedup):
+            if was_measured_at(entry, task.capture) and is_faster_on_record(entry, result.speedup):
                 return beaten, f"{earlier} had gained more, and could not be measured again ({error})"
             lead = 0
         if lead is None:
@@ -123,7 +124,7 @@ def _lead(entry: Entry, task: TuningTask, result: LaunchResult, tuner: Tuner) ->
     # The result has just been measured against the baseline.
     if settings in (result.config, task.settings({})):
         return 1
-    if failed_in_search(entry, task, result) or foreign_constexprs(entry, task):
+    if fault_in_search(entry, task, result) or foreign_constexprs(entry, task):
         return 0
     candidate = task.candidate(entry.settings, entry.match.varying)
     (rejected,) = compile_all(task.naming(entry.named), [candidate], tuner.pool, BASELINE_SECONDS)
@@ -134,7 +135,8 @@ def _lead(entry: Entry, task: TuningTask, result: LaunchResult, tuner: Tuner) ->
             return 0
         raise LowtuneError(f"it does not compile: {rejected.message}")
     device, config = tuner.device_for(task), tuner.config.model_copy(update={"objective": result.objective})
-    if is_fault(outcome := device.call(Check(candidate, is_final=True), config.compile_timeout)):
+    outcome = device.call(Check(candidate, is_final=True), config.compile_timeout)
+    if outcome is not None and is_fault(device_rejection(outcome)):
         return 0
     expect(outcome, "its check failed")
     return compare_timings(device, [task.candidate(result.changes), candidate], config)[0].speedup

@@ -84,7 +84,7 @@ def _by_width(captures: list[Capture]) -> list[list[Capture]]:
 
 
 def nearest(capture: Capture, others: Sequence[Capture]) -> Capture:
-    return min(others, key=lambda other: _apart(capture, other))
+    return min(others, key=lambda other: (other is not capture, _apart(capture, other)))
 
 
 def _opens(capture: Capture) -> bool:

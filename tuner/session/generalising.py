@@ -11,8 +11,8 @@ from lowtune.presets.schema import CheckRules, Entry, Support
 from lowtune.profiles.runs import LaunchResult
 from lowtune.search.budget import shortest_us
 from lowtune.session.domains import Domain
-from lowtune.session.families import Family, nearest
-from lowtune.session.merging import StoredRanges
+from lowtune.session.families import Family
+from lowtune.session.merging import StoredEntries
 from lowtune.session.probing import Option, Probe, options_for, probe
 from lowtune.session.ranges import SLACK, Ranges
 from lowtune.session.tuner import Tuner
@@ -23,14 +23,14 @@ def general_entries(
     family: Family,
     lead: Capture,
     results: Mapping[Capture, LaunchResult],
-    stored: StoredRanges,
+    stored: StoredEntries,
     tuner: Tuner,
     named: set[str],
 ) -> tuple[list[Entry], list[Capture]]:
     """The entries, and the launches whose own entries they make needless. It fills in the `results` of the family.
 
     `lead` has been searched. `named` has the knobs that the user asked for, even if they slow the host. The `stored`
-    ranges are measured at the same launches.
+    entries are measured at the same launches.
     """
     task = TuningTask(lead, tuner.target, tuner.pool.compilers[0])
     domain = Domain(family.members, tuner.target, task.survey.effects.addressing, task.survey.follow_tables)
@@ -38,8 +38,7 @@ def general_entries(
     # A search at a short launch has such a knob only if the user asked for it, now or when a verified entry was made.
     won_at = [(name, value, each.baseline_us or 0) for each in searches.values() for name, value in each.config.items()]
     named = named | {name for name, value, time_us in won_at if time_us < shortest_us({name: value})}
-    captures = dict.fromkeys([lead, *family.probes, *searches])
-    earlier = stored.settings(captures)
+    captures, earlier = stored.probes(dict.fromkeys([lead, *family.probes, *searches])), stored.settings()
     options = options_for(task, domain, [*searches.values()], earlier, tuner)
     tile = None
     if any(each.usage.is_direct for each in family.members):
@@ -62,7 +61,7 @@ def general_entries(
             # Nothing is known at this size, so nothing is applied round it.
             results[capture].warnings.append(f"it could not be measured, so it gets no entry: {error}")
             probes.append(Probe(capture, results[lead].baseline_us or 0, {}))
-    probes = probes or [Probe(lead, results[lead].baseline_us or 0, results[lead].tolerance)]
+    probes = probes or [Probe(each, result.baseline_us or 0, result.tolerance) for each, result in searches.items()]
     ranges = Ranges(domain, probes, task.survey.effects.steering, tuner.config.min_gain)
     speedups = {}
     for each in probes:
@@ -72,12 +71,12 @@ def general_entries(
             _add_verdict(result, each, option)
     evidence = Support(kind="measured", tolerance=results[lead].tolerance, check=check)
     entries = stored.settle([*ranges.entries(evidence)], speedups)
-    for capture, result in results.items():
-        if serving := [each for each in entries if each.match.covers(capture.outline.signature)]:
-            result.range = {name: str(size) for name, size in serving[-1].match.arguments.items() if has_range(size)}
-            result.range_config = serving[-1].settings
-        if result.follows and result.verdict == "not tuned" and serving:
-            result.expected_speedup = round(speedups[nearest(capture, [*speedups])], 3) if result.range_config else 1
+    for capture, (entry, speedup) in stored.serving(searches).items():
+        result = results[capture]
+        result.range = {name: str(size) for name, size in entry.match.arguments.items() if has_range(size)}
+        result.range_config = entry.settings
+        if result.follows and result.verdict == "not tuned":
+            result.expected_speedup = round(speedup, 3)
     needless = [
         each.capture for each in probes if _is_needless(each, results[each.capture], ranges.chosen(each), entries)
     ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lowtune.capture.store import Capture
 from lowtune.device.requests import Check
-from lowtune.evaluate.admission import Rejected, compile_all, is_fault, job_or_rejected
+from lowtune.evaluate.admission import Rejected, compile_all, device_rejection, job_or_rejected
 from lowtune.evaluate.device import time_in_alternation
 from lowtune.evaluate.task import BASELINE_SECONDS, TuningTask
 from lowtune.launch.settings import Candidate, Plain, Settings
@@ -55,8 +55,8 @@ class Probe:
     wrong: list[Option] = field(default_factory=list)
     # The speedup of its own search's winner, in the same rounds.
     own_speedup: float = 1
-    # The speedups of the stored ranges' binaries that run here, in those rounds too. It is 0 for a wrong one.
-    earlier: dict[Option, float] = field(default_factory=dict)
+    # The speedups of the stored entries' binaries that run here, in those rounds too, or why they did not pass.
+    earlier: dict[Option, float | Rejected] = field(default_factory=dict)
 
 
 def options_for(
@@ -121,7 +121,7 @@ def probe(
     def passes(alike: list[Option], is_final: bool) -> bool:
         if (fault := device.call(Check(alike[0].candidate, is_final), config.compile_timeout)) is not None:
             found.wrong += alike
-            found.earlier |= {one: 0 for one in alike if one in earlier and is_fault(fault)}
+            found.earlier |= {one: device_rejection(fault) for one in alike if one in earlier}
         return alike[0] not in found.wrong
 
     groups = [alike for alike in twins.values() if passes(alike, is_final=False)]

@@ -51,7 +51,7 @@ class Ranges:
             time_us = round(idle[0].baseline_us, 2)
             evidence_of_none = replace(evidence, baseline_us=time_us, best_us=time_us, speedup=1.0, interval=None)
             match = self._domain.match(Tier.NOTHING, {}, {})
-            yield Entry(match=match, evidence=replace(evidence_of_none, sizes=self._ends(match, idle)))
+            yield Entry(match=match, evidence=replace(evidence_of_none, sizes=self._launches(match, idle)))
         for segment in self._segments:
             if (option := segment.option) is None:
                 continue
@@ -60,14 +60,13 @@ class Ranges:
             match = self._domain.match(option.tier, settings, derived, self._down(option))
             match = self._domain.narrowed(match, self._slot, segment.low, segment.high) if self._slot else match
             least = min((probe.timings[option] for probe in segment.probes), key=lambda timing: timing.speedup)
-            sizes = self._ends(match, segment.probes)
+            sizes = self._launches(match, segment.probes)
             support = replace(evidence, **figures(least), launches=len(segment.probes), sizes=sizes)
             yield replace(exact, match=replace(match, custom_knobs=exact.match.custom_knobs), evidence=support)
 
-    def _ends(self, match: Match, probes: Sequence[Probe]) -> list[Sizes]:
-        ordered, names = sorted(probes, key=self._size), open_arguments(match, self._steering)
-        first, last = (sizes_at(ordered[end].capture, names) for end in (0, -1))
-        return [first] if first == last else [first, last]
+    def _launches(self, match: Match, probes: Sequence[Probe]) -> list[Sizes]:
+        names = open_arguments(match, self._steering)
+        return [sizes_at(each.capture, names) for each in probes]
 
     def _size(self, probe: Probe) -> int:
         return self._slot.of(probe.capture) if self._slot else 0

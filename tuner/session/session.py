@@ -26,7 +26,7 @@ from lowtune.search.study import export_study
 from lowtune.session.entries import challenge, is_faster_on_record, preset_for, preset_of, serves
 from lowtune.session.families import Family
 from lowtune.session.generalising import general_entries
-from lowtune.session.merging import StoredRanges
+from lowtune.session.merging import StoredEntries
 from lowtune.session.request import Request
 from lowtune.session.results import write_report
 from lowtune.session.tasks import Prepared
@@ -137,7 +137,7 @@ class Session:
         named = {*self._request.overrides.values}
         if len(family.probes) > 1 and results[lead].verdict == "gain":
             self._observer.note(f"{blank.kernel}: confirming at {len(family.probes)} of {len(results)} sizes")
-        stored = StoredRanges(stored_entries(blank, self._out), self._beaten)
+        stored = StoredEntries(stored_entries(blank, self._out), family.members, self._beaten)
         entries, idle = general_entries(family, lead, results, stored, tuner, named)
         merged = [self._exact[each.folder] for each in idle if each.folder in self._exact]
 
