@@ -19,6 +19,7 @@ from lowtune.lowering.pipeline import TTIR_PHASES, Phase, Pipeline
 from lowtune.lowering.site import LaunchFacts, Site
 from lowtune.lowering.targets import Target
 from lowtune.lowering.triton_compat.compiling import Specialization, compile_kernel, stock_ttir
+from lowtune.lowering.triton_compat.fitting import Fit
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,12 @@ def lower(
     knobs: Mapping[str, KnobValue],
     facts: LaunchFacts,
     only_cached: bool = False,
-    must_fit: bool = False,
+    must_fit: Fit = Fit.ANYTHING,
 ) -> Any:
     """Compiles through Triton's own pipeline, and returns its `CompiledKernel`.
 
     Raises `KnobRefused` where a knob is not safe on this very specialization. With `only_cached`, raises `NotCached`
-    before any knob's rewrite runs. With `must_fit`, raises `TooLarge` as soon as its tiles are known to overflow
-    shared memory.
+    before any knob's rewrite runs. Raises `TooLarge` as soon as its tiles are known to overflow what they `must_fit`.
     """
     steered = {name: value for name, value in sorted(knobs.items()) if value != AUTO and find_knob(name)}
 

@@ -36,6 +36,10 @@ class Target:
         return _MOST_CHIPLETS if rest else whole
 
     @property
+    def registers_per_thread(self) -> int:
+        return 255 if self.vendor == "nvidia" else 512
+
+    @property
     def registers_per_unit(self) -> int:
         return 64 * KIB if self.vendor == "nvidia" else 128 * KIB
 

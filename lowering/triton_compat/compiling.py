@@ -22,13 +22,13 @@ from lowtune.lowering.ir.module import Module
 from lowtune.lowering.pipeline import TTIR_PHASES, Pipeline
 from lowtune.lowering.targets import Target
 from lowtune.lowering.triton_compat.environment import gpu_target
+from lowtune.lowering.triton_compat.fitting import Fit, llir_if_it_fits
 from lowtune.lowering.triton_compat.generated import terms_of
 from lowtune.lowering.triton_compat.launching import PlannedKernel
 from lowtune.lowering.triton_compat.passes import (
     Overlay,
     Segments,
     backend_for,
-    llir_if_it_fits,
     new_context,
     parse_module,
     with_globals,
@@ -136,7 +136,7 @@ def compile_kernel(
     target: Target,
     steer: Callable[[Module], Pipeline] | None,
     key: str,
-    must_fit: bool = False,
+    must_fit: Fit = Fit.ANYTHING,
 ) -> Any:
     """Triton's `CompiledKernel`. `steer` makes its edits of the TTIR, and gives the rest of its changes.
 
@@ -144,7 +144,7 @@ def compile_kernel(
     """
     source, backend = _source(specialization), backend_for(target)
     if must_fit:
-        backend.make_llir = functools.partial(llir_if_it_fits, backend.make_llir, target)
+        backend.make_llir = functools.partial(llir_if_it_fits, backend.make_llir, target, must_fit)
     if steer is not None:
         salted = hashlib.sha256((source.hash() + key).encode()).hexdigest()
         source.hash = lambda: salted

@@ -6,7 +6,6 @@ so other threads and later compilations see stock Triton.
 
 from __future__ import annotations
 
-import contextlib
 import tempfile
 import types
 from collections.abc import Callable, Mapping
@@ -16,7 +15,7 @@ import triton
 from triton._C.libtriton import ir
 from triton.compiler import compiler
 
-from lowtune.lowering.errors import LowtuneError, TooLarge
+from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.ir.module import Module
 from lowtune.lowering.pipeline import TTIR_PHASES, Phase, Pipeline
 from lowtune.lowering.targets import Target
@@ -161,29 +160,3 @@ class Segments:
         for add in segment:
             add(manager)
         manager.run(self._module, stage)
-
-
-class _Allocated(Exception):
-    """Ends a trial run of `make_llir`."""
-
-
-def llir_if_it_fits(make_llir: Any, target: Target, module: Any, *rest: Any) -> Any:
-    """Runs Triton's passes as far as its allocator, on a copy. Most of a large tile's time comes after that."""
-    if "ttg.local_alloc" not in (text := str(module)):
-        return make_llir(module, *rest)
-    twin, function = parse_module(text, module.context), getattr(make_llir, "__func__", make_llir)
-    vendor = function.__globals__[target.vendor]
-    name = "add_allocate_shared_memory" + "_nv" * (target.vendor == "nvidia")
-
-    def allocate(manager: Any, *options: Any) -> None:
-        getattr(vendor.passes.ttgpuir, name)(manager, *options)
-        manager.run(twin, "allocate")
-        raise _Allocated
-
-    stopping = Overlay(vendor.passes, ttgpuir=Overlay(vendor.passes.ttgpuir, **{name: allocate}))
-    owner = [make_llir.__self__] if function is not make_llir else []
-    with contextlib.suppress(_Allocated):
-        with_globals(function, **{target.vendor: Overlay(vendor, passes=stopping)})(*owner, twin, *rest)
-    if (needed := twin.get_int_attr("ttg.shared")) > target.shared_per_program:
-        raise TooLarge(f"needs {needed} bytes of shared memory, and a program may have {target.shared_per_program}")
-    return make_llir(module, *rest)

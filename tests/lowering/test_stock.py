@@ -4,7 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+import torch
 import triton
+import triton.language as tl
 from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource
 
@@ -16,6 +18,7 @@ from lowtune.lowering.pipeline import Phase, Pipeline
 from lowtune.lowering.targets import TARGETS
 from lowtune.lowering.triton_compat.compiling import compile_kernel, specialize
 from lowtune.lowering.triton_compat.environment import compiler_versions, gpu_target
+from lowtune.lowering.triton_compat.fitting import Fit
 from lowtune.workers.compiling import build_job
 from support import kernels
 from support.compiling import ARCHES, compiled, job_of
@@ -106,11 +109,33 @@ def test_only_what_overflows_shared_memory_is_given_up_early(arch, knobs, tmp_pa
             replace(job, must_fit=must_fit, target=replace(job.target, shared_per_program=20_000))
         ).resources
 
-    assert build(2, True) == build(2, False)
-    whole = build(5, False)
+    assert build(2, Fit.REGISTERS_TOO) == build(2, Fit.ANYTHING)
+    whole = build(5, Fit.ANYTHING)
     assert (whole.programs_per_unit, whole.limited_by) == (0, "shared memory")
     with pytest.raises(TooLarge, match=f"needs {whole.shared_bytes} bytes"):
-        build(5, True)
+        build(5, Fit.SHARED_MEMORY)
+
+
+@triton.jit
+def column_sums(X, Out, rows, WIDTH: tl.constexpr):
+    sums = tl.zeros((WIDTH,), tl.float32)
+    for row in range(rows):
+        sums += tl.load(X + row * WIDTH + tl.arange(0, WIDTH))
+    tl.store(Out + tl.arange(0, WIDTH), sums)
+
+
+@pytest.mark.parametrize("arch", ARCHES)
+def test_a_loop_whose_sums_need_all_registers_is_given_up_early(arch, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    width = 8192 if arch == "sm90" else 32768
+    launch = kernels.launch_of(column_sums, (1,), torch.ones(2, width), torch.ones(width), 2, WIDTH=width)
+
+    def build(warps, must_fit):
+        return build_job(replace(job_of(launch, arch, num_warps=warps), must_fit=must_fit)).resources
+
+    with pytest.raises(TooLarge, match="registers of tiles in each thread"):
+        build(1, Fit.REGISTERS_TOO)
+    assert build(1, Fit.SHARED_MEMORY).spill_bytes and not build(8, Fit.REGISTERS_TOO).spill_bytes
 
 
 @pytest.mark.parametrize("arch", ["sm80", "sm90", "sm100"])

@@ -106,7 +106,7 @@ def outspilled(binary: Binary, history: list[Trial]) -> str | None:
 
 
 def outgrows(point: Settings, too_large: Settings) -> bool:
-    """Whether its tiles and stages are all at least those of a point that overflowed shared memory."""
+    """Whether its tiles and stages are all at least those of a point that did not fit."""
 
     def is_no_smaller(name: str) -> bool:
         own, other, knob = point[name], too_large[name], find_knob(name)

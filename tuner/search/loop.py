@@ -13,6 +13,7 @@ from lowtune.evaluate.admission import Rejected, admission, device_rejection, fi
 from lowtune.evaluate.device import Device, DeviceGroup
 from lowtune.evaluate.task import TuningTask
 from lowtune.launch.settings import Settings
+from lowtune.lowering.triton_compat.fitting import Fit
 from lowtune.profiles.runs import Status, Trial
 from lowtune.search.budget import outgrows, outspilled
 from lowtune.search.checkpoint import Checkpoint, Record
@@ -79,7 +80,9 @@ class Search:
         self._running: dict[Worker, tuple[Device, _Compiled]] = {}
         # The costs of the best binaries so far, with their places in the cache.
         self._leaders: list[tuple[float, str]] = []
-        # The points whose tiles overflowed shared memory.
+        # Where the baseline spills, a candidate that must spill may still be faster.
+        self._fit = Fit.SHARED_MEMORY if baseline.resources.spill_bytes else Fit.REGISTERS_TOO
+        # The points whose tiles did not fit.
         self._too_large: list[Settings] = []
         self._repeats = 0
         self._is_exhausted = False
@@ -151,7 +154,7 @@ class Search:
             if isinstance(job := job_or_rejected(self._task, proposal.changes), Rejected):
                 self._record(proposal, job.status, message=job.message)
                 continue
-            self._compile(_Asked(proposal, replace(job, must_fit=True)), idle.pop())
+            self._compile(_Asked(proposal, replace(job, must_fit=self._fit)), idle.pop())
             # Asking takes milliseconds, and the GPU should not wait for it.
             for worker in finished(self._running, 0):
                 self._measured(worker)

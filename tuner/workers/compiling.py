@@ -22,6 +22,7 @@ from lowtune.lowering.targets import Target
 from lowtune.lowering.tiling.proof import Claim, obstacle, prove, stock_site
 from lowtune.lowering.triton_compat.compiling import Specialization, cache_folder, stock_ttir, with_local_libraries
 from lowtune.lowering.triton_compat.environment import adopt_environment, hash_compiler
+from lowtune.lowering.triton_compat.fitting import Fit
 from lowtune.profiles.estimate import estimated_cost, loop_iterations
 
 # Few jobs need these, and they would slow every worker's start.
@@ -50,7 +51,7 @@ class Job:
     import_path: list[str]
     # The options of the author's configs that have its constexprs.
     authors: tuple[Options, ...] = ()
-    must_fit: bool = False
+    must_fit: Fit = Fit.ANYTHING
     # What must be proved before its tiles may run.
     claim: Claim | None = None
     # Only for a diagnosis, which counts loops by them. No binary depends on them.
@@ -143,7 +144,7 @@ def fill_cache(jobs: list[Job]) -> None:
     for job in jobs:
         # Whatever fails here fails again in its trial, which reports it.
         with contextlib.suppress(Exception):
-            _prove_tiles(job := replace(job, must_fit=True))
+            _prove_tiles(job := replace(job, must_fit=Fit.REGISTERS_TOO))
             _lowered(job)
         if time.monotonic() > until:
             return
