@@ -1,8 +1,8 @@
 """The same configurations of examples/gemm.py under triton.autotune and under lowtune, from a cold cache.
 
-python benchmarks/against_autotune.py
+python benchmarks/against_autotune.py [--parallel-only]
 
-Each side's time is that of its whole command. Both winners are then timed by do_bench, in alternation.
+Each side's time is that of its whole command. The winners are then timed by do_bench, in alternation.
 """
 
 import argparse
@@ -70,31 +70,33 @@ def cold(*words: object) -> tuple[float, Any]:
         return time.monotonic() - started, json.loads(done.stdout)
 
 
-def main() -> None:
+def main(rivals: dict[str, list[str]]) -> None:
     count, program = len([*itertools.product(*SPACE.values())]), Path(__file__).resolve()
     flags = [word for name, values in SPACE.items() for word in ("--space", f"{name}={','.join(map(str, values))}")]
     flags += [word for name in KNOBS if name not in SPACE for word in ("--set", f"{name}=auto")]
     # So that the space ends the search, and no budget does.
     flags += ["--time", "3600", "--trials", str(2 * count)]
     ours, (result,) = cold("-m", "lowtune", "tune", "--json", *flags, program, "--configs", 1)
-    theirs, pick = cold(program, "--configs", count)
-    parallel, _ = cold(program, "--configs", count, "--parallel")
+    sides = {"lowtune": (ours, result["config"])}
+    sides |= {name: cold(program, "--configs", count, *words) for name, words in rivals.items()}
     arguments = tensors()
-    runs = [functools.partial(multiply, GEMM, arguments, **settings) for settings in (pick, result["config"])]
+    runs = [functools.partial(multiply, GEMM, arguments, **pick) for _, pick in sides.values()]
     rounds = [[1000 * triton.testing.do_bench(run, return_mode="median") for run in runs] for _ in range(ROUNDS)]
-    their_us, our_us = map(statistics.median, zip(*rounds, strict=True))
-    print(f"triton.autotune: {count} configurations in {theirs:.1f} s; {their_us:.1f} us with {pick}")
-    print(f"lowtune: {result['trials']} distinct binaries in {ours:.1f} s; {our_us:.1f} us with {result['config']}")
-    print("  ", dict(Counter(trial["status"] for trial in result["history"])))
-    print(f"{theirs / ours:.1f}x sooner, on {CORES} cores; triton.autotune compiles on one")
-    print(
-        f"{parallel / ours:.1f}x sooner than after a warmup under triton.AsyncCompileMode, which takes {parallel:.1f} s"
-    )
+    print(f"{count} configurations, on {CORES} cores")
+    for (name, (seconds, pick)), times in zip(sides.items(), zip(*rounds, strict=True), strict=True):
+        print(f"{name}: {seconds:.1f} s ({seconds / ours:.1f}x); {statistics.median(times):.1f} us with {pick}")
+    statuses = Counter(trial["status"] for trial in result["history"])
+    print(f"lowtune's search took {result['seconds']} s, and its trials were {dict(statuses)}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parallel-only", action="store_true", help="leave out the rival that takes minutes")
     parser.add_argument("--configs", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--parallel", action="store_true", help=argparse.SUPPRESS)
     asked = parser.parse_args()
-    autotune(asked.configs, asked.parallel) if asked.configs else main()
+    if asked.configs:
+        autotune(asked.configs, asked.parallel)
+    else:
+        serial = {} if asked.parallel_only else {"triton.autotune": []}
+        main({"triton.autotune under AsyncCompileMode": ["--parallel"], **serial})
