@@ -182,6 +182,6 @@ def test_setup_uses_the_machines_own_torch_if_it_suits(set_up, programs, own, is
     assert (set_up(programs, own) == []) == is_used
 
 
-def test_setup_picks_the_triton_of_the_shipped_presets():
-    (version,) = {preset.triton for name in ("examples", "liger") for preset in read_presets(Path(name))}
+def test_setup_picks_the_oldest_triton_of_the_shipped_presets():
+    version = min(preset.triton for name in ("examples", "liger") for preset in read_presets(Path(name)))
     assert f"presets_triton={version}\n" in (ROOT / "scripts/setup").read_text()
