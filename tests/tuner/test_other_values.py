@@ -41,13 +41,17 @@ def net(baseline=shipped):
         "Order": torch.arange(ROWS, dtype=torch.int32),
         "Out": torch.zeros(ROWS),
     }
+    return net_of(pooled, baseline, captured, rate=0.0, filled=30, step=0, pitch=WIDTH)
+
+
+def net_of(kernel, baseline, captured, **scalars):
     inputs = [tensor.flatten().view(torch.uint8) for tensor in captured.values()]
     buffers = Buffers([StorageInfo(size=len(content), misalignment=0) for content in inputs], 1, "cpu")
     views = {
         name: torch.from_dlpack(storage).view(tensor.dtype).view(tensor.shape)
         for (name, tensor), storage in zip(captured.items(), buffers.storages(), strict=True)
     }
-    launch = launch_of(pooled, (ROWS,), **views, rate=0.0, filled=30, step=0, pitch=WIDTH)
+    launch = launch_of(kernel, (len(captured["X"]),), **views, **scalars)
     effects = surveyed(launch).effects
     roles = find_roles(launch, buffers.storages(), effects)
 
@@ -90,6 +94,28 @@ def test_a_fault_that_the_captured_values_hide_is_found(name):
 
 def test_another_order_of_a_sum_passes():
     assert net()(functools.partial(shipped, order=torch.randperm(WIDTH))) is None
+
+
+@triton.jit
+def spread_sum(X, Gain, Out):
+    at = tl.program_id(0) * 256 + tl.arange(0, 256)
+    tl.store(Out + at, tl.sum(tl.load(X + at)) * tl.load(Gain + tl.program_id(0)))
+
+
+def in_pairs(X, Gain, Out, order=slice(None)):
+    """Rounds at each step, as a reduction in 16 bits does."""
+    terms = X[:, order]
+    while terms.shape[1] > 1:
+        terms = torch.add(*terms.chunk(2, 1))
+    Out.copy_(terms * Gain)
+
+
+def test_among_thousands_of_narrow_sums_another_order_passes_and_a_lost_term_does_not():
+    torch.manual_seed(0)
+    shapes = {"X": (8192, WIDTH), "Gain": (8192, 1), "Out": (8192, WIDTH)}
+    fault = net_of(spread_sum, in_pairs, {name: torch.randn(each).bfloat16().sign() for name, each in shapes.items()})
+    assert fault(functools.partial(in_pairs, order=torch.randperm(WIDTH))) is None
+    assert fault(lambda X, **rest: in_pairs(X.where((X.abs() <= 1) | (torch.arange(WIDTH) > 0), 0), **rest))
 
 
 def test_indices_and_sizes_stay():

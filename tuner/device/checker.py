@@ -18,6 +18,8 @@ from lowtune.lowering.errors import LowtuneError
 from lowtune.profiles.runs import Finding
 
 REPEATS, MAX_REPEATS = 3, 63
+# One nudge of a sum's terms may cancel out, and among thousands of sums some do. So the mean of several counts.
+NUDGES = 4
 Run = Callable[[], object]
 
 
@@ -190,15 +192,19 @@ class Checker:
         self, baseline: Run, own: Sequence[torch.Tensor], drawn: Sequence[int], rtol: float
     ) -> None:
         """Widens each output's allowance by how far the baseline's `own` moves when its inputs are nudged."""
-        self._reset()
         step = max(each.tolerance for each in self._references) / tolerance.SPREAD_FACTOR
-        for number in drawn:
-            if self._roles[number].is_read:
-                tolerance.nudge(self._typed()[number], step)
-        baseline()
-        for number, (role, moved) in enumerate(zip(self._roles, self._typed(), strict=True)):
-            if role.is_written and role.dtype.is_floating_point:
-                self._references[number] = self._references[number].widened(own[number], moved, rtol)
+        outputs = (n for n, role in enumerate(self._roles) if role.is_written and role.dtype.is_floating_point)
+        changes: dict[int, list[torch.Tensor]] = {number: [] for number in outputs}
+        for seed in range(NUDGES):
+            self._reset()
+            for number in drawn:
+                if self._roles[number].is_read:
+                    tolerance.nudge(self._typed()[number], step, seed)
+            baseline()
+            for number, found in changes.items():
+                found.append(tolerance.largest_changes(own[number], self._typed()[number]))
+        for number, found in changes.items():
+            self._references[number] = self._references[number].widened(torch.stack(found).mean(0), rtol)
 
     def _refuse_noise(self, baseline: Run, spreads: Sequence[float], strictness: Strictness) -> None:
         if strictness != Strictness() and (fault := self.repeated_fault(baseline)):

@@ -60,13 +60,12 @@ class Reference:
             count += int((~wide(part).isfinite() & is_written).sum())
         return count
 
-    def widened(self, before: torch.Tensor, after: torch.Tensor, least: float) -> "Reference":
-        """Each element may also be off by a multiple of the largest change from `before` to `after` in its block."""
-        tolerance, scales = max(self.tolerance, least), torch.empty_like(before, dtype=torch.bfloat16)
-        for chunk in chunks(before):
-            change = (wide(after[chunk]) - wide(before[chunk])).abs().nan_to_num(0, 0)
-            largest = _in_blocks(change).amax(1).repeat_interleave(BLOCK)[: len(change)]
-            scales[chunk] = SPREAD_FACTOR * largest / tolerance + (
+    def widened(self, changes: torch.Tensor, least: float) -> "Reference":
+        """Each element may also be off by a multiple of its block's change."""
+        tolerance, scales = max(self.tolerance, least), torch.empty_like(self.values, dtype=torch.bfloat16)
+        for chunk in chunks(scales):
+            change = changes[chunk.start // BLOCK : chunk.stop // BLOCK].repeat_interleave(BLOCK)[: len(scales[chunk])]
+            scales[chunk] = SPREAD_FACTOR * change / tolerance + (
                 self.scale if self.scales is None else self.scales[chunk]
             )
         return replace(self, tolerance=tolerance, scales=scales)
@@ -131,9 +130,15 @@ def misses_update(before: torch.Tensor, expected: torch.Tensor, found: torch.Ten
     return False
 
 
-def nudge(values: torch.Tensor, step: float) -> None:
+def largest_changes(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
+    """One for each block."""
+    pairs = zip(_widened(before), _widened(after), strict=True)
+    return torch.cat([_in_blocks((new - old).abs().nan_to_num(0, 0)).amax(1) for old, new in pairs])
+
+
+def nudge(values: torch.Tensor, step: float, seed: int) -> None:
     """Moves each float up or down by this share of itself, or by a unit in its last place if that is more."""
-    generator, limits = torch.Generator(values.device).manual_seed(0), torch.finfo(values.dtype)
+    generator, limits = torch.Generator(values.device).manual_seed(seed), torch.finfo(values.dtype)
     for chunk in torch.split(values, CHUNK):
         moved = wide(chunk) * (1 + max(step, limits.eps) * random_signs(wide(chunk), generator))
         chunk.copy_(moved.clamp(limits.min, limits.max))
