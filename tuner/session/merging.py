@@ -110,9 +110,9 @@ class StoredEntries:
         ordered.sort(key=lambda each: (not each.entry.match.has_ranges, not each.entry.is_as_shipped))
         found = {}
         for entry, speedups in ordered:
+            timed = [each for each in speedups if matches(entry, each.manifest)]
             for capture in (each for each in self._members if matches(entry, each.manifest)):
                 if entry.match.has_ranges or capture not in searched:
-                    timed = [each for each in speedups if matches(entry, each.manifest)]
                     speedup = speedups[nearest(capture, timed)] if timed else entry.evidence.speedup or 1
                     found[capture] = Serving(entry, speedup if entry.settings else 1)
         return found
