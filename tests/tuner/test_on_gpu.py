@@ -48,8 +48,9 @@ def test_every_offered_value_computes_what_stock_triton_does(name):
     # AMD's matrix instructions of different shapes add in different orders.
     leeway = {"rtol": 1e-3, "atol": 1e-3} if (name, target.vendor) == ("product", "amd") else {}
     for knob, values in surveyed(launch, target.arch).offers.items():
+        needs = {"tma": "on", "num_warps": 4} if knob.startswith("warp_specialize") else {}
         for value in values[: 1 if "." in knob else 2 if knob in ("maxnreg", "num_warps") else None]:
-            torch.testing.assert_close(result({knob: value}), expected, msg=f"{knob}={value}", **leeway)
+            torch.testing.assert_close(result(needs | {knob: value}), expected, msg=f"{knob}={value}", **leeway)
 
 
 def test_each_kind_of_bad_candidate_is_rejected_and_the_search_goes_on(tmp_path):
