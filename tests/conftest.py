@@ -1,3 +1,4 @@
+import functools
 import os
 import shlex
 import warnings
@@ -29,9 +30,19 @@ def remembered_disassembly(tmp_path_factory):
     os.environ["TRITON_CUOBJDUMP_PATH"] = str(script)
 
 
-def pytest_collection_modifyitems(items):
+@functools.cache
+def has_gpu():
     with warnings.catch_warnings(action="ignore"):
-        has_gpu = torch.cuda.is_available()
+        return torch.cuda.is_available()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """Some GPU tests rely on a measured gain, which another test on the same card would hide."""
+    return 0 if has_gpu() and config.option.markexpr != "not gpu" else None
+
+
+def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("gpu") and not has_gpu:
+        if item.get_closest_marker("gpu") and not has_gpu():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
