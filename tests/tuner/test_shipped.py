@@ -25,8 +25,9 @@ LAUNCHES = [
 
 
 @pytest.mark.parametrize("name", ["examples", "liger"])
-def test_both_ends_have_presets(name):
-    assert {preset.triton for preset in read_presets(Path(name))} == ENDS
+def test_each_kernel_has_a_preset_for_both_ends(name):
+    shipped = {(preset.kernel, preset.triton) for preset in read_presets(Path(name))}
+    assert shipped and shipped == {(kernel, end) for kernel, _ in shipped for end in ENDS}
 
 
 @pytest.mark.skipif(triton.__version__ not in ENDS, reason="no presets are shipped for this Triton")
