@@ -118,6 +118,22 @@ def test_among_thousands_of_narrow_sums_another_order_passes_and_a_lost_term_doe
     assert fault(lambda X, **rest: in_pairs(X.where((X.abs() <= 1) | (torch.arange(WIDTH) > 0), 0), **rest))
 
 
+@triton.jit
+def gated(X, Gain, Out):
+    at = tl.program_id(0) * 256 + tl.arange(0, 256)
+    tl.store(Out + at, tl.load(X + at) * tl.load(Gain + at))
+
+
+@pytest.mark.parametrize("rows", [2, 4, 16])
+def test_a_rare_jump_of_a_softmax_does_not_excuse_a_clamped_input(rows):
+    def softmax(X, Gain, Out):
+        Out.copy_((X.float() * Gain.float()).softmax(1))
+
+    torch.manual_seed(0)
+    fault = net_of(gated, softmax, {name: torch.randn(rows, 256).bfloat16() for name in ("X", "Gain", "Out")})
+    assert "Out differs" in fault(lambda X, **rest: softmax(X.clamp(-32, 32), **rest))
+
+
 def test_indices_and_sizes_stay():
     seen = []
     assert net()(lambda **given: (seen.append({**given, "Order": given["Order"].tolist()}), shipped(**given))) is None

@@ -204,7 +204,10 @@ class Checker:
             for number, found in changes.items():
                 found.append(tolerance.largest_changes(own[number], self._typed()[number]))
         for number, found in changes.items():
-            self._references[number] = self._references[number].widened(torch.stack(found).mean(0), rtol)
+            ordered = torch.stack(found).sort(0).values
+            # Where an output jumps, as a sharp softmax does, one nudge alone would excuse the whole jump.
+            change = torch.minimum(ordered.mean(0), ordered[-2])
+            self._references[number] = self._references[number].widened(change, rtol)
 
     def _refuse_noise(self, baseline: Run, spreads: Sequence[float], strictness: Strictness) -> None:
         if strictness != Strictness() and (fault := self.repeated_fault(baseline)):
