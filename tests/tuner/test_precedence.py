@@ -6,6 +6,7 @@ import runpy
 import pytest
 
 from lowtune import apply
+from lowtune.device.requests import Measure
 from lowtune.launch.signature import ANY_INT, ANY_SIZE, Dimension, Signature, TensorSpec, read_argument, written
 from lowtune.lowering.knobs import KNOBS
 from lowtune.presets.schema import Entry, Match, Support
@@ -77,11 +78,11 @@ class Folder:
     def __init__(self, home, monkeypatch, driver):
         self.home, self.monkeypatch, self.driver, self.out = home, monkeypatch, driver, home / "out"
 
-    def tune(self, counts, spaces, share=fusion_wins, fault=lambda *_: None, program=PAGED, **flags):
+    def tune(self, counts, spaces, share=fusion_wins, fault=lambda *_: None, program=PAGED, answer=None, **flags):
         (folder := self.home / str(len([*self.home.iterdir()]))).mkdir()
         saved = capture_as_if_run(folder, program.replace("COUNTS", repr(counts)))
         self.launch = runpy.run_path(str(folder / "main.py"))["launch"]
-        script_device(self.monkeypatch, lambda _: 100.0, share, fault)
+        script_device(self.monkeypatch, lambda _: 100.0, share, fault, answer)
         self.monkeypatch.setattr("lowtune.launch.gpu.current_gpu", lambda: GPU)
         sets = [f"{name}=auto" for name in KNOBS if not any(each.startswith(name) for each in spaces)]
         outcome = tune(request(saved, sets, [*spaces], **flags), self.out)
@@ -181,6 +182,77 @@ def test_a_range_that_fails_is_dropped_unless_the_rule_is_stricter(folder, capsy
     assert folder.served(3, 16, 17) == [(2 if is_kept else 4, 1), (4, 1), (4, 1)]
 
 
+def two_warps_win(warps, _):
+    return {2: 0.7, 8: 0.8}[warps]
+
+
+def two_warps_fail(rows, outcome="Y differs"):
+    def fault(task, candidate, _):
+        return outcome if (len(task.launch.keywords["X"]), candidate.settings.get("num_warps")) == (rows, 2) else None
+
+    return fault
+
+
+@pytest.mark.parametrize("outcome", ["Y differs", Failure("error", "an illegal memory access")])
+def test_an_exact_entry_that_fails_is_dropped_though_a_faster_range_stays(folder, outcome):
+    def answer(asked):
+        """Two warps gain most where the sizes are known."""
+        if isinstance(asked, Measure) and any(each.varying for each in asked.candidates):
+            times = [{2: 80 if each.varying else 50, 8: 70} for each in asked.candidates]
+            return [
+                [t.get(c.settings.get("num_warps"), 100.0)] * 30 for t, c in zip(times, asked.candidates, strict=True)
+            ]
+        return NotImplemented
+
+    folder.tune_rows([64], "4,2", lambda warps, _: {2: 0.5, 8: 0.7}[warps], answer=answer)
+    folder.tune_rows([128], "4,8", lambda warps, _: {2: 0.8, 8: 0.7}[warps], answer=answer)
+    assert folder.warps(64, 128) == [2, 8]
+    folder.tune_rows([64], "4,2", lambda *_: 0.7, fault=two_warps_fail(64, outcome), answer=answer)
+    assert folder.warps(64, 128) == [8, 8]
+
+
+@pytest.mark.parametrize("share", [0.7, 1.2], ids=["faster", "slower"])
+def test_a_range_that_fails_one_final_check_is_not_given_another(folder, share):
+    outcomes = iter(["gives another Y in each run"])
+
+    def race(_, candidate, is_final):
+        return next(outcomes, None) if is_final and candidate.settings.get("num_warps") == 2 else None
+
+    folder.tune_rows([64], "4,2", two_warps_win)
+    (result,) = folder.tune_rows([128], "4,8", lambda warps, _: {2: share, 8: 0.8}[warps], fault=race)
+    assert result.warnings == ["the earlier entry with num_warps=2 fails here, and is dropped"]
+    assert folder.warps(64, 128) == [8, 8]
+
+
+@pytest.mark.filterwarnings("ignore::lowtune.PresetWarning")
+@pytest.mark.parametrize("later", [[256], [256, 32]], ids=["searched", "probed"])
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_a_failure_counts_though_the_timing_after_it_fails(folder, later, is_stored):
+    checked = []
+
+    def fault(task, candidate, is_final):
+        checked.append(len(task.launch.keywords["X"]))
+        return two_warps_fail(later[-1])(task, candidate, is_final) if candidate.varying else None
+
+    def answer(asked):
+        is_probe = isinstance(asked, Measure) and any(each.varying for each in asked.candidates)
+        return Failure("error", "OutOfMemoryError: 2 GiB") if is_probe and checked[-1] == later[-1] else NotImplemented
+
+    if is_stored:
+        folder.tune_rows([64], "4,2", two_warps_win)
+    results = folder.tune_rows(later, "4,8" if is_stored else "4,8,2", two_warps_win, fault=fault, answer=answer)
+    assert any("timing failed" in warning for each in results for warning in each.warnings)
+    assert 2 not in folder.warps(31, 64, 255, 257)
+
+
+def test_a_failure_drops_every_part_of_a_range_that_was_cut(folder):
+    folder.tune_rows([64, 400, 4096], "4,2", two_warps_win)
+    folder.tune_rows([200], "4,2", lambda *_: 1.2)
+    assert folder.warps(65, 200, 800) == [2, 4, 2]
+    folder.tune_rows([800], "4", two_warps_win, fault=two_warps_fail(800))
+    assert folder.warps(65, 200, 800) == [4, 4, 4]
+
+
 def test_tuning_the_same_launches_again_leaves_the_file_as_it_was(folder):
     folder.tune([2, 3], BOTH)
     first = read_presets(folder.out)
@@ -191,11 +263,8 @@ def test_tuning_the_same_launches_again_leaves_the_file_as_it_was(folder):
 @pytest.mark.parametrize("later", [[256], [256, 1024]], ids=["searched", "probed"])
 @pytest.mark.parametrize("failure", [Failure("timeout", "not finished"), Failure("error", "OutOfMemoryError: 2 GiB")])
 def test_a_range_that_cannot_be_checked_at_a_new_size_is_cut_back_and_keeps_its_own(folder, failure, later):
-    def fault(task, candidate, _):
-        return failure if len(task.launch.keywords["X"]) == 256 and candidate.settings.get("num_warps") == 2 else None
-
     for rows, warps in ([64], "4,2"), (later, "4,8"):
-        results = folder.tune_rows(rows, warps, lambda warps, _: {2: 0.7, 8: 0.8}[warps], fault=fault)
+        results = folder.tune_rows(rows, warps, two_warps_win, fault=two_warps_fail(256, failure))
     assert "could not be checked here" in results[0].warnings[0]
     assert folder.warps(64, 256) == [2, 8]
 

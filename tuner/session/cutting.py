@@ -58,6 +58,21 @@ def was_measured_at(entry: Entry, capture: Capture) -> bool:
     return any(sizes_at(capture, each) == each for each in entry.evidence.sizes)
 
 
+def differ_only_in_bounds(entry: Entry, other: Entry) -> bool:
+    """As the parts of a range that was cut do. They run the same binaries."""
+
+    def unbounded(value: Argument) -> Argument:
+        if isinstance(value, Dimension):
+            return ANY_INT
+        return with_sizes(value, [ANY_SIZE if isinstance(size, Dimension) else size for size in sizes_of(value)])
+
+    def rest(match: Match) -> tuple[object, ...]:
+        arguments = {name: unbounded(value) for name, value in match.arguments.items()}
+        return arguments, match.options, match.overlap, match.environment, match.has_ranges
+
+    return entry.settings == other.settings and rest(entry.match) == rest(other.match)
+
+
 def cut(entry: Entry, lost: Sequence[Sizes], held: Sequence[Sizes] = ()) -> Iterator[Entry]:
     """Its parts that have none of the `lost` launches. Each has one at which it was measured, or one of the `held`."""
     if not lost:

@@ -1,16 +1,19 @@
 """From the winners at one or a few sizes to the entries for a whole family."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from lowtune.capture.store import Capture
 from lowtune.evaluate.task import TuningTask
 from lowtune.launch.settings import Plain, Settings
 from lowtune.launch.signature import covers_all, has_range
 from lowtune.lowering.errors import LowtuneError
-from lowtune.presets.schema import CheckRules, Entry, Support
+from lowtune.presets.schema import Entry, Support
 from lowtune.profiles.runs import LaunchResult
 from lowtune.search.budget import shortest_us
 from lowtune.session.domains import Domain
+from lowtune.session.entries import check_rules
+from lowtune.session.failures import Failures
 from lowtune.session.families import Family
 from lowtune.session.merging import StoredEntries
 from lowtune.session.probing import Option, Probe, options_for, probe
@@ -24,6 +27,7 @@ def general_entries(
     lead: Capture,
     results: Mapping[Capture, LaunchResult],
     stored: StoredEntries,
+    failures: Failures,
     tuner: Tuner,
     named: set[str],
 ) -> tuple[list[Entry], list[Capture]]:
@@ -39,7 +43,7 @@ def general_entries(
     won_at = [(name, value, each.baseline_us or 0) for each in searches.values() for name, value in each.config.items()]
     named = named | {name for name, value, time_us in won_at if time_us < shortest_us({name: value})}
     captures, earlier = stored.probes(dict.fromkeys([lead, *family.probes, *searches])), stored.settings()
-    options = options_for(task, domain, [*searches.values()], earlier, tuner)
+    options = options_for(task, domain, [*searches.values()], earlier, failures.settings(family.members), tuner)
     tile = None
     if any(each.usage.is_direct for each in family.members):
         # The program keeps the first launch's tile for all sizes.
@@ -47,20 +51,20 @@ def general_entries(
         is_authors = bool(won) and task.is_authors(won)
         tile = _tile(won if is_authors else lead.manifest.shipped, task)
         options = [each for each in options if _tile(dict(each.settings), task) == tile]
-    probes, check = [], CheckRules(**results[lead].model_dump()["check"])
+    probes, check = [], check_rules(results[lead])
     for capture in captures if options or earlier else []:
         try:
             own = task if capture is lead else TuningTask(capture, tuner.target, tuner.pool.compilers[0])
-            probes.append(
-                probe(own, options, stored.options(own, results[capture]), searches.get(capture), tuner, named)
-            )
-            stored.record(own, results[capture], probes[-1], check)
+            rivals, report = stored.options(own, results[capture]), partial(failures.add, own, results[capture], check)
+            probes.append(probe(own, options, rivals, searches.get(capture), tuner, named, report))
+            stored.record(own, results[capture], probes[-1])
         except LowtuneError as error:
             if capture is lead:
                 raise
             # Nothing is known at this size, so nothing is applied round it.
             results[capture].warnings.append(f"it could not be measured, so it gets no entry: {error}")
-            probes.append(Probe(capture, results[lead].baseline_us or 0, {}))
+            wrong = [each for each in options if dict(each.settings) in failures.settings([capture])]
+            probes.append(Probe(capture, results[lead].baseline_us or 0, {}, wrong=wrong))
     probes = probes or [Probe(each, result.baseline_us or 0, result.tolerance) for each, result in searches.items()]
     ranges = Ranges(domain, probes, task.survey.effects.steering, tuner.config.min_gain)
     speedups = {}

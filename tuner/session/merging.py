@@ -11,11 +11,12 @@ from lowtune.evaluate.admission import Rejected, is_fault
 from lowtune.evaluate.confirm import TIE
 from lowtune.evaluate.task import TuningTask
 from lowtune.launch.settings import Settings, show
-from lowtune.presets.schema import CheckRules, Entry, Sizes
+from lowtune.presets.schema import Entry, Sizes
 from lowtune.profiles.runs import LaunchResult
 from lowtune.session.cutting import cut, reaches, sizes_at, was_measured_at
 from lowtune.session.domains import Tier
-from lowtune.session.entries import fault_in_search, foreign_constexprs, matches, serves
+from lowtune.session.entries import foreign_constexprs, matches, serves
+from lowtune.session.failures import Failures
 from lowtune.session.families import nearest
 from lowtune.session.probing import Option, Probe
 
@@ -34,13 +35,16 @@ class Serving(NamedTuple):
 
 class StoredEntries:
     def __init__(
-        self, entries: Sequence[Entry], members: Sequence[Capture], beaten: Mapping[Capture, Sequence[Entry]]
+        self,
+        entries: Sequence[Entry],
+        members: Sequence[Capture],
+        beaten: Mapping[Capture, Sequence[Entry]],
+        failures: Failures,
     ) -> None:
         """`members` are the family's. `beaten` has those that lost to each search's result, or may not run there."""
         self._timed = [_Timed(each, {}) for each in entries]
         self._ranges = [each for each in entries if each.match.has_ranges and each.settings]
-        self._members, self._beaten = members, beaten
-        self._wrong: list[Entry] = []
+        self._members, self._beaten, self._failures = members, beaten, failures
         self._new: Sequence[Entry] = []
         self._speedups: Mapping[Capture, float] = {}
 
@@ -60,14 +64,13 @@ class StoredEntries:
         """Those to check and time at this launch."""
         entries = (each for each, _ in self._weighed(task, result) if _changes_something(each, task))
         allowed = (each for each in entries if not foreign_constexprs(each, task))
-        return [_option(each, task) for each in allowed if not _fault(each, task, result)]
+        return [_option(each, task) for each in allowed if not self._failures.of(each, task)]
 
-    def record(self, task: TuningTask, result: LaunchResult, found: Probe, check: CheckRules) -> None:
+    def record(self, task: TuningTask, result: LaunchResult, found: Probe) -> None:
         for entry, speedups in self._weighed(task, result):
-            outcome = _fault(entry, task, result) or found.earlier.get(_option(entry, task))
+            outcome = self._failures.of(entry, task) or found.earlier.get(_option(entry, task))
             if isinstance(outcome, Rejected) and is_fault(outcome):
                 speedups[found.capture] = 0
-                self._condemn(entry, outcome, result, check)
             elif isinstance(outcome, Rejected) and not was_measured_at(entry, found.capture):
                 speedups[found.capture] = 0
                 result.warnings.append(
@@ -122,18 +125,10 @@ class StoredEntries:
         serving = (each for each in self._timed if serves(each.entry, task))
         return [each for each in serving if each.entry.match.has_ranges or not result.history]
 
-    def _condemn(self, entry: Entry, fault: Rejected, result: LaunchResult, check: CheckRules) -> None:
-        """What is wrong at one size is not to be trusted at the others, unless the rule may be stricter now."""
-        if entry not in self._wrong:
-            if is_dropped := fault.status != "wrong" or entry.evidence.check == check or entry.evidence.check.exact:
-                self._wrong.append(entry)
-            fate = "is dropped" if is_dropped else "is only cut back, since it passed another rule"
-            result.warnings.append(f"the earlier entry with {show(entry.settings)} fails here, and {fate}")
-
     def _parts(self, old: _Timed) -> Iterator[Entry]:
         """A launch that was not timed goes the way of the nearest that was."""
         entry, speedups = old
-        if entry in self._wrong or (speedups and self._is_replaced(entry, speedups)):
+        if entry in self._failures.dropped or (speedups and self._is_replaced(entry, speedups)):
             return
         held = [each for each, own in speedups.items() if own * (1 + TIE) >= self._speedups[each]]
         lost = [
@@ -160,10 +155,3 @@ def _option(entry: Entry, task: TuningTask) -> Option:
 def _changes_something(entry: Entry, task: TuningTask) -> bool:
     """A range with the author's pick still has a binary of its own, which knows no sizes."""
     return bool(entry.settings) and (entry.match.has_ranges or task.settings(entry.settings) != task.settings({}))
-
-
-def _fault(entry: Entry, task: TuningTask, result: LaunchResult) -> Rejected | None:
-    # A tile that the user named may have run where the entry's proof does not hold.
-    if not entry.settings or {*entry.proved} & {*result.named} or foreign_constexprs(entry, task):
-        return None
-    return fault_in_search(entry, task, result)

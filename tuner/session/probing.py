@@ -1,7 +1,7 @@
 """Checks and times a family's best settings at a few of its sizes, as binaries that do not rely on those sizes."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -60,13 +60,20 @@ class Probe:
 
 
 def options_for(
-    task: TuningTask, domain: Domain, results: Sequence[LaunchResult], stored: Sequence[Settings], tuner: Tuner
+    task: TuningTask,
+    domain: Domain,
+    results: Sequence[LaunchResult],
+    stored: Sequence[Settings],
+    faulty: Sequence[Settings],
+    tuner: Tuner,
 ) -> list[Option]:
-    """`task` is the lead's, `results` are the family's searches, and `stored` the folder's earlier winners."""
+    """`task` is the lead's, `results` are the family's searches, and `stored` the folder's earlier winners.
+
+    The `faulty` settings are left out, as are those that failed in a search.
+    """
     winners = [each.config for each in results if each.verdict == "gain"] + [*map(task.settings, stored)]
     others = [settings for each in results if each.verdict == "gain" for settings in _runners_up(each, task)]
     winners += [settings for each in results if each.verdict == "gain" for settings in _fallbacks(each, task, domain)]
-    # Never retry a failed config: a data race can pass by luck.
     failed = [t.changes for each in results for t in each.history if t.status in ("wrong", "run_error", "run_timeout")]
     tiers = domain.tiers if any(_knobs(each, task) for each in winners) else [Tier.NOTHING]
     varying = [domain.match(tier, task.settings({}), task.shipped_call.derived).varying for tier in tiers]
@@ -85,7 +92,7 @@ def options_for(
             # A knob that won at another size may have nothing to act on in the lead, whose loop runs only once.
             for dropped in (lost, lost & task.survey.offers.keys()):
                 kept = {name: value for name, value in settings.items() if name not in dropped}
-                if kept not in (task.settings({}), *map(task.settings, failed)):
+                if kept not in (task.settings({}), *map(task.settings, failed), *faulty):
                     found[Option(tuple(kept.items()), tier, names)] = None
     return [*found]
 
@@ -97,10 +104,12 @@ def probe(
     own: LaunchResult | None,
     tuner: Tuner,
     named: set[str],
+    report: Callable[[list[tuple[Settings, Rejected]]], None],
 ) -> Probe:
     """`earlier` are only measured, and `own` is this launch's search.
 
-    `named` has the knobs that the user asked for, even if they slow the host.
+    `named` has the knobs that the user asked for, even if they slow the host. `report` hears of each failed check
+    as it happens.
 
     Raises `LowtuneError` if the launch cannot be measured.
     """
@@ -122,6 +131,7 @@ def probe(
         if (fault := device.call(Check(alike[0].candidate, is_final), config.compile_timeout)) is not None:
             found.wrong += alike
             found.earlier |= {one: device_rejection(fault) for one in alike if one in earlier}
+            report([(dict(one.settings), device_rejection(fault)) for one in alike])
         return alike[0] not in found.wrong
 
     groups = [alike for alike in twins.values() if passes(alike, is_final=False)]

@@ -23,7 +23,9 @@ from lowtune.profiles.runs import LaunchResult, Run
 from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.space import Space
 from lowtune.search.study import export_study
-from lowtune.session.entries import challenge, is_faster_on_record, preset_for, preset_of, serves
+from lowtune.session.challenging import challenge, is_faster_on_record
+from lowtune.session.entries import preset_for, preset_of, serves
+from lowtune.session.failures import Failures
 from lowtune.session.families import Family
 from lowtune.session.generalising import general_entries
 from lowtune.session.merging import StoredEntries
@@ -69,6 +71,7 @@ class Session:
         self._checkpoints: list[Checkpoint] = []
         # The stored entries that each result of this run was measured against, and beat.
         self._beaten: dict[Capture, list[Entry]] = {}
+        self.failures = Failures(out)
 
     def tune(self, tuner: Tuner, capture: Capture, prepared: Prepared | str) -> LaunchResult:
         """One launch that cannot be tuned does not stop the others."""
@@ -91,8 +94,10 @@ class Session:
         """The result replaces the folder's entries for this launch, unless one of those is faster."""
         preset = preset_for(task, space, result, tuner.config.finalists)
         new, result.preset = preset.entries[0], preset_path(preset, self._out).name
+        self.failures.add_search(task, result)
         stored = [entry for entry in stored_entries(preset, self._out) if serves(entry, task)]
-        beaten, faster = challenge(stored, task, result, tuner) if result.evidence == "measured" else (stored, None)
+        is_measured = result.evidence == "measured"
+        beaten, faster = challenge(stored, task, result, tuner, self.failures) if is_measured else (stored, None)
         if faster:
             result.warnings.append(f"{faster}, so it stays in {result.preset}; delete it there to have this result")
             return
@@ -137,8 +142,8 @@ class Session:
         named = {*self._request.overrides.values}
         if len(family.probes) > 1 and results[lead].verdict == "gain":
             self._observer.note(f"{blank.kernel}: confirming at {len(family.probes)} of {len(results)} sizes")
-        stored = StoredEntries(stored_entries(blank, self._out), family.members, self._beaten)
-        entries, idle = general_entries(family, lead, results, stored, tuner, named)
+        stored = StoredEntries(stored_entries(blank, self._out), family.members, self._beaten, self.failures)
+        entries, idle = general_entries(family, lead, results, stored, self.failures, tuner, named)
         merged = [self._exact[each.folder] for each in idle if each.folder in self._exact]
 
         def is_replaced(old: Entry) -> bool:

@@ -16,7 +16,7 @@ from lowtune.presets.schema import Entry, Preset
 from lowtune.presets.selection import RETUNE, fits
 from lowtune.presets.store import locate, read_presets, update_preset
 from lowtune.search.space import Space, spelled
-from lowtune.session.entries import foreign_constexprs, preset_of
+from lowtune.session.entries import check_rules, foreign_constexprs, preset_of
 from lowtune.session.families import Family, families
 from lowtune.session.request import Request, output_folder
 from lowtune.session.session import Outcome, Session
@@ -91,7 +91,11 @@ def _verified(
         failed = [trial for trial in failed if trial.status != "refused"]
     doomed = [each for each in entries if each.match.has_ranges and _has_failed(each, [t.changes for t in failed])]
     if result.history and not isinstance(prepared, str):
-        doomed += _wrong_ranges(entries, prepared[0], tuner, request)
+        wrong = _wrong_ranges(entries, prepared[0], tuner, request)
+        session.failures.add(
+            prepared[0], result, check_rules(result), [(each.settings, fault) for each, fault in wrong]
+        )
+        doomed += [each for each, _ in wrong]
     if doomed:
         # A range that fails at one size is not to be trusted at the others.
         update_preset(preset_of(capture.manifest, result, []), out, doomed.__contains__)
@@ -102,7 +106,9 @@ def _has_failed(entry: Entry, failed: Sequence[Settings]) -> bool:
     return any(changes.items() <= entry.settings.items() for changes in failed)
 
 
-def _wrong_ranges(entries: list[Entry], task: TuningTask, tuner: Tuner, request: Request) -> list[Entry]:
+def _wrong_ranges(
+    entries: list[Entry], task: TuningTask, tuner: Tuner, request: Request
+) -> list[tuple[Entry, Rejected]]:
     """A range runs a binary that does not rely on its sizes, which is not the one that the trials ran."""
     wrong = []
     for entry in (entry for entry in entries if entry.match.has_ranges and entry.settings and fits(task.launch, entry)):
@@ -112,7 +118,7 @@ def _wrong_ranges(entries: list[Entry], task: TuningTask, tuner: Tuner, request:
             continue
         if (fault := tuner.device_for(task).call(check, tuner.config.compile_timeout)) is not None:
             request.observer.warn(f"an entry of {task.name} for a range is dropped: {device_rejection(fault).message}")
-            wrong.append(entry)
+            wrong.append((entry, device_rejection(fault)))
     return wrong
 
 
