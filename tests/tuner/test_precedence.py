@@ -8,6 +8,7 @@ import pytest
 from lowtune import apply
 from lowtune.device.requests import Measure
 from lowtune.launch.signature import ANY_INT, ANY_SIZE, Dimension, Signature, TensorSpec, read_argument, written
+from lowtune.lowering.errors import LowtuneError
 from lowtune.lowering.knobs import KNOBS
 from lowtune.presets.schema import Entry, Match, Support
 from lowtune.presets.store import read_presets
@@ -243,6 +244,57 @@ def test_a_failure_counts_though_the_timing_after_it_fails(folder, later, is_sto
     results = folder.tune_rows(later, "4,8" if is_stored else "4,8,2", two_warps_win, fault=fault, answer=answer)
     assert any("timing failed" in warning for each in results for warning in each.warnings)
     assert 2 not in folder.warps(31, 64, 255, 257)
+
+
+@pytest.mark.parametrize("is_final", [False, True], ids=["trial", "finalist"])
+@pytest.mark.parametrize("ending", [LowtuneError("the GPU is lost"), KeyboardInterrupt()], ids=["error", "interrupt"])
+def test_a_failure_counts_though_its_search_never_ends(folder, capsys, ending, is_final):
+    def fault(task, candidate, as_finalist):
+        return two_warps_fail(128)(task, candidate, as_finalist) if as_finalist == is_final else None
+
+    def answer(asked):
+        if isinstance(asked, Measure):
+            raise ending
+        return NotImplemented
+
+    folder.tune_rows([64], "4,2", two_warps_win)
+    assert folder.warps(65, 128) == [2, 2]
+    # The helper asserts that a tune succeeds.
+    with pytest.raises((AssertionError, KeyboardInterrupt)):
+        folder.tune_rows([128], "4,8,2", two_warps_win, fault=fault, answer=answer)
+    assert "num_warps=2 fails here, and is dropped" in capsys.readouterr().err
+    assert folder.warps(65, 128) == [4, 4]
+
+
+def test_a_named_tile_that_fails_where_no_proof_holds_leaves_the_proved_range(folder):
+    def fault(task, candidate, _):
+        return "Out differs" if task.launch.keywords["N"] % candidate.settings.get("BN", 32) else None
+
+    def share(settings):
+        return 0.5 if settings["BN"] == 64 else 1
+
+    folder.tune([2], ["num_warps=4"], share, fault, GROUPED)
+    folder.tune([2], ["BN=32,64"], share, fault, GROUPED.replace("N=384", "N=416"))
+    with apply(folder.out):
+        folder.launch(2, 384), folder.launch(2, 448), folder.launch(2, 416)
+    assert [each.grid[1] for each in folder.driver.launches[-3:]] == [384 // 64, 448 // 64, 416 // 32]
+
+
+@pytest.mark.parametrize("width", [384, 448])
+def test_a_named_tile_that_fails_once_where_its_proof_holds_drops_the_proved_entries(folder, width):
+    outcomes = iter(["Out differs"])
+
+    def share(settings):
+        return 0.5 if settings["BN"] == 64 else 1
+
+    def fault(_, candidate, __):
+        return next(outcomes, None) if candidate.settings.get("BN") == 64 else None
+
+    folder.tune([2], ["num_warps=4"], share, program=GROUPED)
+    folder.tune([2], ["BN=32,64"], share, fault, GROUPED.replace("N=384", f"N={width}"))
+    with apply(folder.out):
+        folder.launch(2, width), folder.launch(3, 512)
+    assert [each.grid[1] for each in folder.driver.launches[-2:]] == [width // 32, 512 // 32]
 
 
 def test_a_failure_drops_every_part_of_a_range_that_was_cut(folder):

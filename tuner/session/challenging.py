@@ -52,7 +52,7 @@ def _lead(entry: Entry, task: TuningTask, result: LaunchResult, tuner: Tuner, fa
     # The result has just been measured against the baseline.
     if settings in (result.config, task.settings({})):
         return 1
-    if settings in failures.settings([task.capture]) or foreign_constexprs(entry, task):
+    if failures.of(entry, task) or foreign_constexprs(entry, task):
         return 0
     candidate = task.candidate(entry.settings, entry.match.varying)
     (rejected,) = compile_all(task.naming(entry.named), [candidate], tuner.pool, BASELINE_SECONDS)
@@ -62,6 +62,9 @@ def _lead(entry: Entry, task: TuningTask, result: LaunchResult, tuner: Tuner, fa
         if rejected.status in ("refused", "too_large"):
             return 0
         raise LowtuneError(f"it does not compile: {rejected.message}")
+    if in_search := failures.of(entry, task, is_proved=True):
+        failures.add(task, result, check_rules(result), [(settings, in_search)])
+        return 0
     device, config = tuner.device_for(task), tuner.config.model_copy(update={"objective": result.objective})
     outcome = device.call(Check(candidate, is_final=True), config.compile_timeout)
     if outcome is not None and is_fault(fault := device_rejection(outcome)):

@@ -23,7 +23,7 @@ from lowtune.session.entries import check_rules, foreign_constexprs, preset_of, 
 class _Fault(NamedTuple):
     settings: Settings
     rejected: Rejected
-    # Tiles that the user named, which may have run where an entry's proof does not hold.
+    # Tiles that the user named, which may have run where a range's proof does not hold.
     named: frozenset[str]
 
 
@@ -35,7 +35,7 @@ class Failures:
 
     def add_search(self, task: TuningTask, result: LaunchResult) -> None:
         outcomes = ((trial.changes, Rejected(trial.status, trial.message)) for trial in result.history)
-        self.add(task, result, check_rules(result), outcomes, frozenset(result.named))
+        self.add(task, result, check_rules(result), outcomes, task.named)
 
     def add(
         self,
@@ -69,12 +69,13 @@ class Failures:
             update_preset(preset, self._out, doomed.__contains__)
             self.dropped += doomed
 
-    def of(self, entry: Entry, task: TuningTask) -> Rejected | None:
-        """How its settings failed at this launch."""
+    def of(self, entry: Entry, task: TuningTask, is_proved: bool = False) -> Rejected | None:
+        """How its settings failed at this launch. `is_proved` says that its proof is known to hold here."""
         if not entry.settings or foreign_constexprs(entry, task):
             return None
         own = (each for each in self._faults[task.capture] if each.settings == task.settings(entry.settings))
-        return next((each.rejected for each in own if each.named.isdisjoint(entry.proved)), None)
+        unproved = entry.proved if entry.match.has_ranges and not is_proved else ()
+        return next((each.rejected for each in own if each.named.isdisjoint(unproved)), None)
 
     def settings(self, captures: Iterable[Capture]) -> list[Settings]:
         return [fault.settings for each in captures for fault in self._faults[each]]

@@ -192,12 +192,24 @@ class Session:
         try:
             with self._observer.searching(title, tuner.measures(task.manifest)) as progress:
                 result = tuner.tune(task, space, progress, checkpoint)
-        except LowtuneError as error:
+        except BaseException as error:
+            self._drop_failed(tuner, task, checkpoint)
+            if not isinstance(error, LowtuneError):
+                raise
             kept = f". Its {len(checkpoint.trials)} trials are kept, and the same command goes on from them"
             raise type(error)(f"{error}{kept if checkpoint.trials else ''}") from None
         checkpoint.finish(result, tuner.config)
         export_study(self._folder / f"study-{number}.log", space, result.history)
         return result
+
+    def _drop_failed(self, tuner: Tuner, task: TuningTask, checkpoint: Checkpoint) -> None:
+        """A search that ends early has no result, but its failed trials count against the stored entries."""
+        result = tuner.blank_result(task.manifest)
+        result.history = [each.trial for each in checkpoint.records if each.trial]
+        result.check = tuner.config.check_for(task.name)
+        self.failures.add_search(task, result)
+        for warning in result.warnings:
+            self._observer.warn(f"{task.name}: {warning}")
 
     def finish(self) -> Outcome:
         commands = _next_commands(self._run.launches, self._request, self._out, self._request.typed_source)
