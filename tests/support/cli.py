@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,8 @@ FORKS.set_forkserver_preload([f"lowtune.{name}" for name in PRELOADED])
 
 
 def _command(words, cwd, environment, outputs):
+    # A suite that a script starts in the background inherits an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
