@@ -129,8 +129,11 @@ def test_a_change_stays_if_the_rest_is_wrong_without_it(tune):
     def fault(settings):
         return None if "load_cache" in settings else "Y differs"
 
-    _, preset = tune(LUCKY, REAL, fault, THREE, finalists=1)
+    result, preset = tune(LUCKY, REAL, fault, THREE, finalists=1)
     assert preset.entries[0].knobs == {"num_warps": 2, "vector_width": 32, "load_cache": "cg"}
+    assert [trial.changes for trial in result.history if trial.status == "wrong"] == [
+        {"num_warps": 2, "vector_width": 32}
+    ]
 
 
 def test_a_change_that_must_stay_keeps_no_other_idle_one(tune):

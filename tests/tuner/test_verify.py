@@ -52,3 +52,24 @@ def test_trials_outlive_a_failed_final_comparison(verify, tmp_path, monkeypatch,
     assert "2 trials are kept" in capsys.readouterr().out
     assert succeeds(tune(asked, tmp_path / "out"))
     assert "resuming after 2 trials" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("failure", "wins"), [("Y differs", False), (Failure("timeout", ""), True)])
+def test_a_finalist_that_was_wrong_is_not_tried_again_after_an_interruption(
+    verify, tmp_path, monkeypatch, failure, wins
+):
+    def share(settings):
+        return {1: 0.5, 2: 0.8}.get(settings.get("num_warps"), 1)
+
+    def fails_once(_, candidate, is_final):
+        return failure if is_final and candidate.settings.get("num_warps") == 1 else None
+
+    def interrupts(asked):
+        return Failure("timeout", "") if isinstance(asked, Measure) else NotImplemented
+
+    asked = request([str(tmp_path / "saved")], spaces=["num_warps=4,1,2"], trials=12)
+    script_device(monkeypatch, lambda _: 100.0, share, fails_once, interrupts)
+    assert not succeeds(tune(asked, tmp_path / "out"))
+    script_device(monkeypatch, lambda _: 100.0, share)
+    (result,) = tune(asked, tmp_path / "out").run.launches
+    assert result.config["num_warps"] == (1 if wins else 2) and result.trials == 12

@@ -1,12 +1,13 @@
 """Picks the winner by fresh times, since the best of many noisy trials flatters itself, and weighs its changes."""
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from lowtune.config import SearchConfig
 from lowtune.device.requests import Check
-from lowtune.evaluate.admission import Rejected, compile_all, device_rejection, finding_of, jobs_for
+from lowtune.evaluate.admission import Rejected, compile_all, device_rejection, finding_of, is_fault, jobs_for
 from lowtune.evaluate.device import Device, compare_timings
 from lowtune.evaluate.diagnostics import begin_anatomies
 from lowtune.evaluate.task import TuningTask
@@ -38,6 +39,8 @@ class Ablation:
     pool: WorkerPool
     device: Device
     config: SearchConfig
+    # It is told of each trial that a later check has shown to be wrong, or to crash.
+    on_fault: Callable[[Trial], None]
 
     def __post_init__(self) -> None:
         self.worth: dict[str, Worth] = {}
@@ -90,7 +93,21 @@ class Ablation:
         except LowtuneError:
             # The winner stands without it.
             return None
-        return found if found.is_gain(self.config.min_gain) and self._passes_as_finalist(part) else None
+        return found if found.is_gain(self.config.min_gain) and self.passes_as_finalist(part) else None
+
+    def passes_as_finalist(self, changes: Settings) -> bool:
+        """If not, its trial counts as failed too."""
+        # The cache may have dropped its binary since its trial.
+        outcome = self.device.call(Check(self.task.candidate(changes), is_final=True), self.config.compile_timeout)
+        if outcome is None:
+            return True
+        rejected, self._known[_key(changes)] = device_rejection(outcome), False
+        for trial in (trial for trial in self.history if trial.changes == changes):
+            trial.status, trial.cost = rejected.status, None
+            trial.message, trial.finding = str(rejected.message), finding_of(rejected.message)
+            if is_fault(rejected):
+                self.on_fault(trial)
+        return False
 
     def _weigh(self, changes: Settings) -> list[str]:
         """The names that could go, the least worth first."""
@@ -120,10 +137,7 @@ class Ablation:
             return False
         if len(changes) - len(simpler) > 1 and self._compared([changes, simpler])[0].speedup * (1 + NOTHING) < 1:
             return False
-        return self._passes_as_finalist(simpler)
-
-    def _passes_as_finalist(self, changes: Settings) -> bool:
-        return self.device.call(Check(self.task.candidate(changes), is_final=True), self.config.compile_timeout) is None
+        return self.passes_as_finalist(simpler)
 
     def _compared(self, field: list[Settings]) -> list[Comparison]:
         brief = self.config.model_copy(update={"confirm_time": self.config.confirm_time / 2})
@@ -166,8 +180,10 @@ def confirm(ablation: Ablation, meanwhile: Callable[[Settings], None]) -> tuple[
     task, device, config = ablation.task, ablation.device, ablation.config
     contenders = _contenders(ablation.history)
     ablation.prepare_for([trial.changes for trial in contenders[: config.finalists]])
-    finalists = _finalists(task, contenders, device, config)
-    if not finalists:
+    passing = (
+        trial for trial in contenders[: MAX_RECHECKS * config.finalists] if ablation.passes_as_finalist(trial.changes)
+    )
+    if not (finalists := [*itertools.islice(passing, config.finalists)]):
         return None, None
     # The search's last compilations have left more workers free by now.
     ablation.prepare_for([trial.changes for trial in finalists])
@@ -195,18 +211,3 @@ def _contenders(history: list[Trial]) -> list[Trial]:
     near_best = [trial for trial in faster if (trial.cost or 1) <= (faster[0].cost or 1) * (1 + 2 * TIE)]
     simplest = min(near_best, key=lambda trial: len(trial.changes))
     return [simplest, *(trial for trial in faster if trial is not simplest)]
-
-
-def _finalists(task: TuningTask, contenders: list[Trial], device: Device, config: SearchConfig) -> list[Trial]:
-    passed: list[Trial] = []
-    for trial in contenders[: MAX_RECHECKS * config.finalists]:
-        if len(passed) == config.finalists:
-            break
-        # The cache may have dropped its binary since its trial.
-        outcome = device.call(Check(task.candidate(trial.changes), is_final=True), config.compile_timeout)
-        if outcome is None:
-            passed.append(trial)
-        else:
-            trial.status, message = device_rejection(outcome)
-            trial.message, trial.finding, trial.cost = str(message), finding_of(message), None
-    return passed

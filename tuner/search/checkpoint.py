@@ -96,7 +96,8 @@ class Checkpoint:
 
     @property
     def trials(self) -> list[Record]:
-        return [record for record in self.records if record.trial]
+        """Each as it was last written."""
+        return [*{record.trial.number: record for record in self.records if record.trial}.values()]
 
     def result(self, config: SearchConfig) -> LaunchResult | None:
         """The verdict, if the launch was finished under the same budget."""
@@ -108,6 +109,12 @@ class Checkpoint:
             rest = rest[self._file.write(rest) :]
         os.fsync(self._file.fileno())
         self.records.append(record)
+
+    def amend(self, trial: Trial) -> None:
+        """For one that failed a later check. A data race might pass it after an interruption."""
+        for record in self.trials:
+            if record.trial and record.trial.number == trial.number:
+                self.add(record.model_copy(update={"trial": trial}))
 
     def finish(self, result: LaunchResult, config: SearchConfig) -> None:
         self.add(Record(result=result, budget=_budget(config)))

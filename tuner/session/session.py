@@ -205,7 +205,7 @@ class Session:
     def _drop_failed(self, tuner: Tuner, task: TuningTask, checkpoint: Checkpoint) -> None:
         """A search that ends early has no result, but its failed trials count against the stored entries."""
         result = tuner.blank_result(task.manifest)
-        result.history = [each.trial for each in checkpoint.records if each.trial]
+        result.history = [each.trial for each in checkpoint.trials if each.trial]
         result.check = tuner.config.check_for(task.name)
         self.failures.add_search(task, result)
         for warning in result.warnings:

@@ -95,7 +95,8 @@ class Tuner:
                 self.pool.cache.work_ahead()
                 compile_first_proposals(*self.upcoming, self.config, self.pool, is_ahead=True)
             rules = space.unchanged, space.pinned, space.permits_changes
-            add_measured_verdict(result, Ablation(task, *rules, result.history, self.pool, device, config))
+            on_fault = checkpoint.amend if checkpoint else lambda _: None
+            add_measured_verdict(result, Ablation(task, *rules, result.history, self.pool, device, config, on_fault))
         else:
             add_shortlist(result)
         self._add_settings(result, task, space)
