@@ -21,6 +21,7 @@ from lowtune.profiles.roofline import roofline
 from lowtune.profiles.runs import Trial
 from lowtune.reports import wording
 from lowtune.search import budget
+from lowtune.search.checkpoint import Checkpoint
 from lowtune.search.space import build_space
 from lowtune.session.entries import preset_for
 from lowtune.session.tuner import Tuner
@@ -74,7 +75,8 @@ def tune(home):
             script_device(patch, lambda _: 100.0, screened, final_fault, answer, no_telemetry=no_telemetry)
             space = replace(build_space(task, Overrides()), dimensions=dimensions)
             tuner = Tuner(pool, load_config([], TARGET, time=300, **more), TARGET, Gpu("Scripted GPU", "sm90"))
-            result = tuner.tune(task, space, lambda *_: None)
+            result = tuner.tune(task, space, lambda *_: None, checkpoint := Checkpoint.private())
+            checkpoint.discard()
             return result, read_preset(update_preset(preset_for(task, space, result, 4), home, bool))
 
         yield scripted

@@ -61,12 +61,10 @@ class Tuner:
         config, pool = self.config, self.pool
         return Device(pool.device, task, config.run_timeout, config.strictness, config.reference_file, pool)
 
-    def tune(
-        self, task: TuningTask, space: Space, progress: Progress, checkpoint: Checkpoint | None = None
-    ) -> LaunchResult:
+    def tune(self, task: TuningTask, space: Space, progress: Progress, checkpoint: Checkpoint) -> LaunchResult:
         """Raises `LowtuneError` if the launch cannot be tuned."""
         started, result = time.monotonic(), self.blank_result(task.manifest)
-        earlier = checkpoint.trials if checkpoint else []
+        earlier = checkpoint.trials
         self._compile_baseline(task, space, is_resumed=bool(earlier))
         counted_work = counting_work(task)
         device = self.device_for(task) if self.measures(task.manifest) else None
@@ -95,8 +93,8 @@ class Tuner:
                 self.pool.cache.work_ahead()
                 compile_first_proposals(*self.upcoming, self.config, self.pool, is_ahead=True)
             rules = space.unchanged, space.pinned, space.permits_changes
-            on_fault = checkpoint.amend if checkpoint else lambda _: None
-            add_measured_verdict(result, Ablation(task, *rules, result.history, self.pool, device, config, on_fault))
+            ablation = Ablation(task, *rules, result.history, self.pool, device, config, checkpoint.amend)
+            add_measured_verdict(result, ablation)
         else:
             add_shortlist(result)
         self._add_settings(result, task, space)
