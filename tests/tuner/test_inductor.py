@@ -328,7 +328,7 @@ def test_a_compiled_program_is_tuned_and_served_in_cuda_graphs_at_other_lengths(
     checkable = [each for each in results if "zeros" not in each["kernel"]]
     # Where a search finds no gain, the other length is not timed.
     idle = {each["rank"] for each in checkable if each["verdict"] == "no gain"}
-    assert not [each["reason"] for each in checkable if each["verdict"] == "not tuned" and each["follows"] not in idle]
+    assert {each["verdict"] for each in checkable if each["follows"] not in idle} <= {"gain", "no gain"}
     assert {each["count"] for each in results if each["kernel"] == "halve"} == {5}
     words = "--presets", "lowtune-out", "--rounds", 1, "--", sys.executable, PROGRAM, 3000, 5001
     found = lowtune_json("compare", *words, cwd=tmp_path, gpu=True, env=variables)
